@@ -1,0 +1,1 @@
+//! Iceberg tables as a source of files for the key index.

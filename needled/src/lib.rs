@@ -1,0 +1,1 @@
+//! The `needle` command and the `needled` daemon.
