@@ -1,9 +1,12 @@
 //! Needle's pure codecs. Nothing here does I/O, and nothing panics on damaged bytes.
 
 pub mod file;
+pub mod fragment;
 pub mod json;
 pub mod key;
+pub mod pages;
 pub mod schema;
 mod text;
 pub mod time;
 mod view;
+pub mod wire;
