@@ -2,6 +2,9 @@
 
 mod control;
 mod error;
+pub mod folder;
+pub mod origin;
+pub mod store;
 
 pub use control::{Budget, Control, Progress, Reservation, Silent};
 pub use error::{Error, Result, StaleFile};
