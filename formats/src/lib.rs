@@ -1,6 +1,8 @@
 //! Needle's pure codecs. Nothing here does I/O, and nothing panics on damaged bytes.
 
+pub mod claims;
 pub mod file;
+pub mod footer;
 pub mod fragment;
 pub mod json;
 pub mod key;

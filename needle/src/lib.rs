@@ -4,6 +4,7 @@ mod control;
 mod error;
 pub mod folder;
 pub mod origin;
+pub mod scan;
 pub mod store;
 
 pub use control::{Budget, Control, Progress, Reservation, Silent};

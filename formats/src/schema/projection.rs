@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, R
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::schema::types::SchemaDescPtr;
 
 use super::constant::missing_column;
 use super::convert::{Conversion, to_text};
@@ -17,6 +18,7 @@ use crate::file::Constant;
 /// The plan for reading some of a table's columns from files of one schema.
 #[derive(Clone, Debug)]
 pub struct Projection {
+    descriptor: SchemaDescPtr,
     leaves: Vec<usize>,
     levels: FieldLevels,
     wanted: SchemaRef,
@@ -51,7 +53,13 @@ impl Projection {
         let leaves: Vec<_> = (0..planner.read.len()).filter(|leaf| planner.read[*leaf]).collect();
         let mask = ProjectionMask::leaves(descriptor, leaves.iter().copied());
         let levels = parquet_to_arrow_field_levels(descriptor, mask, None)?;
-        Ok(Projection { leaves, levels, wanted: Arc::new(Schema::new(wanted.clone())), columns })
+        let wanted = Arc::new(Schema::new(wanted.clone()));
+        Ok(Projection { descriptor: descriptor.clone(), leaves, levels, wanted, columns })
+    }
+
+    /// The file's [`FileSchema::descriptor`].
+    pub fn descriptor(&self) -> &SchemaDescPtr {
+        &self.descriptor
     }
 
     /// The leaf columns to read, ascending. There may be none.

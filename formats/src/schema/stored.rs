@@ -11,6 +11,7 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataRead
 use parquet::schema::types::{PrimitiveTypeBuilder, SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::SchemaError;
+use crate::footer::check_footer;
 
 /// The deepest nesting of Parquet groups that is accepted.
 pub const MAX_DEPTH: usize = 64;
@@ -26,6 +27,7 @@ pub fn encode_file_schema(schema: &SchemaDescriptor) -> Result<Vec<u8>, SchemaEr
 }
 
 pub(super) fn decode_file_schema(bytes: &[u8]) -> Result<SchemaDescPtr, SchemaError> {
+    check_footer(bytes).map_err(|error| SchemaError::Invalid(error.to_string()))?;
     Ok(ParquetMetaDataReader::decode_schema(bytes)?)
 }
 

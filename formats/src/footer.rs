@@ -1,0 +1,183 @@
+//! A check of a Parquet footer before the Parquet library decodes it.
+//!
+//! The library allocates for any count that a footer claims, and recurses as deep as its schema goes. Neither a failed
+//! allocation nor a stack overflow can be caught, so this walks the Thrift first and proves that what is counted is
+//! there. The library reads a known field as its declared type, whatever the bytes say; so does this.
+
+use crate::schema::MAX_DEPTH;
+
+/// Why a footer must not be decoded.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum FooterError {
+    /// It is not the Thrift that the format defines.
+    #[error("its footer is damaged")]
+    Damaged,
+    /// Its schema has more than [`MAX_DEPTH`] levels.
+    #[error("its columns are nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    /// The file uses Parquet's modular encryption.
+    #[error("it uses Parquet encryption, which Needle does not support; write a decrypted copy")]
+    Encrypted,
+}
+
+/// A type in `parquet.thrift`. A struct lists its fields from id 1.
+#[derive(Clone, Copy)]
+enum Shape {
+    Any,
+    Bool,
+    Byte,
+    Int,
+    Double,
+    Binary,
+    List(&'static Shape),
+    Struct(&'static [Shape]),
+    /// `SchemaElement.num_children`.
+    Children,
+    /// The list of schema elements.
+    Schema,
+    /// `FileMetaData.encryption_algorithm`.
+    Encryption,
+}
+use Shape::*;
+
+const EMPTY: Shape = Struct(&[]);
+const KEY_VALUES: Shape = List(&Struct(&[Binary, Binary]));
+const TIME: Shape = Struct(&[Bool, Struct(&[EMPTY; 3])]);
+#[rustfmt::skip]
+const LOGICAL_TYPE: Shape = Struct(&[
+    EMPTY, EMPTY, EMPTY, EMPTY, Struct(&[Int, Int]), EMPTY, TIME, TIME, Any, Struct(&[Byte, Bool]),
+    EMPTY, EMPTY, EMPTY, EMPTY, EMPTY, Struct(&[Byte]), Struct(&[Binary]), Struct(&[Binary, Int]),
+]);
+const SCHEMA_ELEMENT: Shape = Struct(&[Int, Int, Int, Binary, Children, Int, Int, Int, Int, LOGICAL_TYPE]);
+const STATISTICS: Shape = Struct(&[Binary, Binary, Int, Int, Binary, Binary, Bool, Bool]);
+#[rustfmt::skip]
+const COLUMN_METADATA: Shape = Struct(&[
+    Int, List(&Int), List(&Binary), Int, Int, Int, Int, KEY_VALUES, Int, Int, Int, STATISTICS,
+    List(&Struct(&[Int; 3])), Int, Int, Struct(&[Int, List(&Int), List(&Int)]),
+    Struct(&[Struct(&[Double; 8]), List(&Int)]),
+]);
+const COLUMN_CHUNK: Shape = Struct(&[Binary, Int, COLUMN_METADATA, Int, Int, Int, Int, Encryption]);
+const ROW_GROUP: Shape = Struct(&[List(&COLUMN_CHUNK), Int, Int, List(&Struct(&[Int, Bool, Bool])), Int, Int, Int]);
+const FILE_METADATA: Shape =
+    Struct(&[Int, Schema, Int, List(&ROW_GROUP), KEY_VALUES, Binary, List(&Struct(&[EMPTY])), Encryption, Binary]);
+
+/// Checks the Thrift `FileMetaData` that `bytes` start with.
+pub fn check_footer(bytes: &[u8]) -> Result<(), FooterError> {
+    Walker { rest: bytes, children: 0 }.value(wire::STRUCT, FILE_METADATA, 0)
+}
+
+/// Takes an unsigned LEB128 number off the front of `bytes`.
+pub(crate) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+/// The type codes of Thrift's compact protocol.
+mod wire {
+    pub const TRUE: u8 = 1;
+    pub const FALSE: u8 = 2;
+    pub const BYTE: u8 = 3;
+    pub const I16: u8 = 4;
+    pub const I64: u8 = 6;
+    pub const DOUBLE: u8 = 7;
+    pub const BINARY: u8 = 8;
+    pub const LIST: u8 = 9;
+    pub const STRUCT: u8 = 12;
+}
+
+struct Walker<'a> {
+    rest: &'a [u8],
+    /// What the latest schema element claims.
+    children: u64,
+}
+
+impl Walker<'_> {
+    fn value(&mut self, code: u8, shape: Shape, depth: usize) -> Result<(), FooterError> {
+        match (code, shape) {
+            _ if depth > 16 => Err(FooterError::Damaged),
+            (wire::TRUE | wire::FALSE, Bool | Any) => Ok(()),
+            (wire::BYTE, Byte | Any) => self.skip(1),
+            (wire::I16..=wire::I64, Int | Any) => self.varint().map(drop),
+            (wire::I16..=wire::I64, Children) => self.varint().map(|zigzag| self.children = zigzag.rotate_right(1)),
+            (wire::DOUBLE, Double | Any) => self.skip(8),
+            (wire::BINARY, Binary | Any) => self.varint().and_then(|length| self.skip(length)),
+            (wire::LIST, List(element)) => self.list(*element, depth),
+            (wire::LIST, Any) => self.list(Any, depth),
+            (wire::LIST, Schema) => self.schema(depth),
+            (wire::STRUCT, Struct(fields)) => self.fields(fields, depth),
+            (wire::STRUCT, Any) => self.fields(&[], depth),
+            (wire::STRUCT, Encryption) => Err(FooterError::Encrypted),
+            _ => Err(FooterError::Damaged),
+        }
+    }
+
+    fn fields(&mut self, fields: &[Shape], depth: usize) -> Result<(), FooterError> {
+        let mut id = 0_i16;
+        loop {
+            let (delta, code) = self.nibbles()?;
+            if code == 0 {
+                return Ok(());
+            }
+            id = match delta {
+                0 => self.varint().map(|zigzag| ((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()) as i16)?,
+                delta => id.saturating_add(delta.into()),
+            };
+            let shape = usize::try_from(id).ok().and_then(|id| fields.get(id.checked_sub(1)?));
+            self.value(code, shape.copied().unwrap_or(Any), depth + 1)?;
+        }
+    }
+
+    fn list(&mut self, element: Shape, depth: usize) -> Result<(), FooterError> {
+        let (length, code) = self.list_header()?;
+        (0..length).try_for_each(|_| self.value(code, element, depth + 1))
+    }
+
+    /// The elements are a tree in pre-order.
+    fn schema(&mut self, depth: usize) -> Result<(), FooterError> {
+        let (length, code) = self.list_header()?;
+        // For each open group, how many children are still to come.
+        let mut open = vec![1];
+        for _ in 0..length {
+            self.children = 0;
+            self.value(code, SCHEMA_ELEMENT, depth + 1)?;
+            *open.last_mut().ok_or(FooterError::Damaged)? -= 1;
+            open.push(self.children);
+            if open.len() > MAX_DEPTH + 2 {
+                return Err(FooterError::TooDeep);
+            }
+            while open.pop_if(|left| *left == 0).is_some() {}
+        }
+        if open.is_empty() { Ok(()) } else { Err(FooterError::Damaged) }
+    }
+
+    fn list_header(&mut self) -> Result<(u64, u8), FooterError> {
+        let (short, code) = self.nibbles()?;
+        let length = if short == 15 { self.varint()? } else { short.into() };
+        // No footer has a list of booleans, and with any other element each step takes at least a byte.
+        if length > 0 && matches!(code, wire::TRUE | wire::FALSE) {
+            Err(FooterError::Damaged)
+        } else {
+            Ok((length, code))
+        }
+    }
+
+    fn nibbles(&mut self) -> Result<(u8, u8), FooterError> {
+        self.rest.split_off_first().map(|byte| (byte >> 4, byte & 15)).ok_or(FooterError::Damaged)
+    }
+
+    fn varint(&mut self) -> Result<u64, FooterError> {
+        take_varint(&mut self.rest).ok_or(FooterError::Damaged)
+    }
+
+    fn skip(&mut self, length: u64) -> Result<(), FooterError> {
+        let length = usize::try_from(length).ok();
+        length.and_then(|length| self.rest.split_off(..length)).map(drop).ok_or(FooterError::Damaged)
+    }
+}
