@@ -1,0 +1,1 @@
+"""The races. Each takes a `Bench` and yields figures."""
