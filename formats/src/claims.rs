@@ -4,7 +4,7 @@ use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::Page;
 use parquet::schema::types::ColumnDescriptor;
 
-use crate::footer::take_varint;
+use crate::wire::Input;
 
 /// Whether the decompressed `page` has room for what it claims. One that has not could make an allocation fail, and
 /// that ends the process.
@@ -22,8 +22,8 @@ pub fn is_plausible(page: &Page, column: &ColumnDescriptor) -> bool {
         Encoding::DELTA_BYTE_ARRAY => 2,
         _ => return true,
     };
-    values(page, column).is_some_and(|mut values| {
-        (0..delta_runs).all(|_| values.is_empty() || skip_deltas(&mut values, page.num_values().into()).is_some())
+    values(page, column).map(Input).is_some_and(|mut values| {
+        (0..delta_runs).all(|_| values.0.is_empty() || skip_deltas(&mut values, page.num_values().into()).is_some())
     })
 }
 
@@ -48,18 +48,18 @@ fn values<'a>(page: &'a Page, column: &ColumnDescriptor) -> Option<&'a [u8]> {
 }
 
 /// Steps over one run of DELTA_BINARY_PACKED numbers, if it has at most `most` of them.
-fn skip_deltas(bytes: &mut &[u8], most: u64) -> Option<()> {
-    let (block, miniblocks, count) = (take_varint(bytes)?, take_varint(bytes)?, take_varint(bytes)?);
-    let _first_value = take_varint(bytes)?;
+fn skip_deltas(bytes: &mut Input, most: u64) -> Option<()> {
+    let (block, miniblocks, count) = (bytes.varint().ok()?, bytes.varint().ok()?, bytes.varint().ok()?);
+    let _first_value = bytes.varint().ok()?;
     let per_miniblock = block.checked_div(miniblocks).filter(|values| *values > 0 && count <= most)?;
     let mut left = count.saturating_sub(1);
     while left > 0 {
-        let _least_delta = take_varint(bytes)?;
-        for width in bytes.split_off(..usize::try_from(miniblocks).ok()?)? {
+        let _least_delta = bytes.varint().ok()?;
+        for width in bytes.take(usize::try_from(miniblocks).ok()?).ok()? {
             if left > 0 {
                 // Some writers do not pad the last miniblock.
                 let length = usize::try_from(per_miniblock.checked_mul((*width).into())? / 8).ok()?;
-                *bytes = bytes.get(length..).unwrap_or_default();
+                bytes.0 = bytes.0.get(length..).unwrap_or_default();
                 left = left.saturating_sub(per_miniblock);
             }
         }

@@ -5,6 +5,7 @@
 //! there. The library reads a known field as its declared type, whatever the bytes say; so does this.
 
 use crate::schema::MAX_DEPTH;
+use crate::wire::{Damage, Input};
 
 /// Why a footer must not be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -63,24 +64,17 @@ const FILE_METADATA: Shape =
 
 /// Checks the Thrift `FileMetaData` that `bytes` start with.
 pub fn check_footer(bytes: &[u8]) -> Result<(), FooterError> {
-    Walker { rest: bytes, children: 0 }.value(wire::STRUCT, FILE_METADATA, 0)
+    Walker { rest: Input(bytes), children: 0 }.value(code::STRUCT, FILE_METADATA, 0)
 }
 
-/// Takes an unsigned LEB128 number off the front of `bytes`.
-pub(crate) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
+impl From<Damage> for FooterError {
+    fn from(_: Damage) -> Self {
+        FooterError::Damaged
     }
-    None
 }
 
 /// The type codes of Thrift's compact protocol.
-mod wire {
+mod code {
     pub const TRUE: u8 = 1;
     pub const FALSE: u8 = 2;
     pub const BYTE: u8 = 3;
@@ -93,7 +87,7 @@ mod wire {
 }
 
 struct Walker<'a> {
-    rest: &'a [u8],
+    rest: Input<'a>,
     /// What the latest schema element claims.
     children: u64,
 }
@@ -101,21 +95,23 @@ struct Walker<'a> {
 impl Walker<'_> {
     fn value(&mut self, code: u8, shape: Shape, depth: usize) -> Result<(), FooterError> {
         match (code, shape) {
-            _ if depth > 16 => Err(FooterError::Damaged),
-            (wire::TRUE | wire::FALSE, Bool | Any) => Ok(()),
-            (wire::BYTE, Byte | Any) => self.skip(1),
-            (wire::I16..=wire::I64, Int | Any) => self.varint().map(drop),
-            (wire::I16..=wire::I64, Children) => self.varint().map(|zigzag| self.children = zigzag.rotate_right(1)),
-            (wire::DOUBLE, Double | Any) => self.skip(8),
-            (wire::BINARY, Binary | Any) => self.varint().and_then(|length| self.skip(length)),
-            (wire::LIST, List(element)) => self.list(*element, depth),
-            (wire::LIST, Any) => self.list(Any, depth),
-            (wire::LIST, Schema) => self.schema(depth),
-            (wire::STRUCT, Struct(fields)) => self.fields(fields, depth),
-            (wire::STRUCT, Any) => self.fields(&[], depth),
-            (wire::STRUCT, Encryption) => Err(FooterError::Encrypted),
-            _ => Err(FooterError::Damaged),
+            _ if depth > 16 => return Err(FooterError::Damaged),
+            (code::TRUE | code::FALSE, Bool | Any) => {}
+            (code::BYTE, Byte | Any) => _ = self.rest.take(1)?,
+            (code::I16..=code::I64, Int | Any) => self.rest.skip_varint()?,
+            // Zigzag: a negative count becomes a huge one.
+            (code::I16..=code::I64, Children) => self.children = self.rest.varint()?.rotate_right(1),
+            (code::DOUBLE, Double | Any) => _ = self.rest.take(8)?,
+            (code::BINARY, Binary | Any) => _ = self.rest.counted()?,
+            (code::LIST, List(element)) => self.list(*element, depth)?,
+            (code::LIST, Any) => self.list(Any, depth)?,
+            (code::LIST, Schema) => self.schema(depth)?,
+            (code::STRUCT, Struct(fields)) => self.fields(fields, depth)?,
+            (code::STRUCT, Any) => self.fields(&[], depth)?,
+            (code::STRUCT, Encryption) => return Err(FooterError::Encrypted),
+            _ => return Err(FooterError::Damaged),
         }
+        Ok(())
     }
 
     fn fields(&mut self, fields: &[Shape], depth: usize) -> Result<(), FooterError> {
@@ -126,7 +122,7 @@ impl Walker<'_> {
                 return Ok(());
             }
             id = match delta {
-                0 => self.varint().map(|zigzag| ((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()) as i16)?,
+                0 => self.rest.signed()? as i16,
                 delta => id.saturating_add(delta.into()),
             };
             let shape = usize::try_from(id).ok().and_then(|id| fields.get(id.checked_sub(1)?));
@@ -159,25 +155,16 @@ impl Walker<'_> {
 
     fn list_header(&mut self) -> Result<(u64, u8), FooterError> {
         let (short, code) = self.nibbles()?;
-        let length = if short == 15 { self.varint()? } else { short.into() };
+        let length = if short == 15 { self.rest.varint()? } else { short.into() };
         // No footer has a list of booleans, and with any other element each step takes at least a byte.
-        if length > 0 && matches!(code, wire::TRUE | wire::FALSE) {
+        if length > 0 && matches!(code, code::TRUE | code::FALSE) {
             Err(FooterError::Damaged)
         } else {
             Ok((length, code))
         }
     }
 
-    fn nibbles(&mut self) -> Result<(u8, u8), FooterError> {
-        self.rest.split_off_first().map(|byte| (byte >> 4, byte & 15)).ok_or(FooterError::Damaged)
-    }
-
-    fn varint(&mut self) -> Result<u64, FooterError> {
-        take_varint(&mut self.rest).ok_or(FooterError::Damaged)
-    }
-
-    fn skip(&mut self, length: u64) -> Result<(), FooterError> {
-        let length = usize::try_from(length).ok();
-        length.and_then(|length| self.rest.split_off(..length)).map(drop).ok_or(FooterError::Damaged)
+    fn nibbles(&mut self) -> Result<(u8, u8), Damage> {
+        self.rest.array().map(|[byte]| (byte >> 4, byte & 15))
     }
 }

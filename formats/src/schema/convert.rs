@@ -41,6 +41,7 @@ impl Conversion {
         let exact = |number: &DataType| number.is_numeric() && !number.is_floating();
         Some(match (stored, found, wanted) {
             (Stored::Int96, _, Timestamp(..)) => Self::Int96,
+            (Stored::Int96 | Stored::Interval, _, FixedSizeBinary(12)) => Self::Keep,
             (Stored::Interval, ..) if found == wanted => Self::Interval,
             (Stored::Bytes, _, Utf8) => Self::BytesAsText,
             (Stored::Int96 | Stored::Interval | Stored::Bytes, ..) => return None,

@@ -15,6 +15,7 @@ use super::{Binding, MappedName, SchemaError, children, field_id};
 /// A file's schema, bound to a table's way of naming columns.
 #[derive(Clone, Debug)]
 pub struct FileSchema {
+    pub(super) declared: SchemaDescPtr,
     descriptor: SchemaDescPtr,
     fields: Fields,
     pub(super) columns: Vec<Node>,
@@ -60,7 +61,7 @@ impl FileSchema {
             return Err(SchemaError::Invalid("a map has keys or values with no columns".into()));
         }
         let by_id = matches!(binding, Binding::ById { .. });
-        Ok(FileSchema { descriptor, fields: fields_of(&columns), columns, by_id })
+        Ok(FileSchema { declared, descriptor, fields: fields_of(&columns), columns, by_id })
     }
 
     /// The schema to decode pages with. It has the file's leaves and levels, but INT96 and INTERVAL are plain
@@ -84,7 +85,7 @@ impl Node {
     }
 }
 
-fn decodable(leaf: &Type) -> Option<PrimitiveTypeBuilder<'_>> {
+pub(super) fn decodable(leaf: &Type) -> Option<PrimitiveTypeBuilder<'_>> {
     let declare = |physical| Type::primitive_type_builder(leaf.name(), physical);
     match (leaf.get_physical_type(), leaf.get_basic_info().converted_type()) {
         (Physical::INT96, _) | (_, ConvertedType::INTERVAL) => {

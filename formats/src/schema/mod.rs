@@ -9,6 +9,7 @@
 
 mod constant;
 mod convert;
+mod copy;
 mod file;
 mod path;
 mod projection;
@@ -21,6 +22,7 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::errors::ParquetError;
 use serde::{Deserialize, Serialize};
 
+pub use copy::CopySchema;
 pub use file::FileSchema;
 pub use path::ColumnPath;
 pub use projection::{Projection, concat_rows};

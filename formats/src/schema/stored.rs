@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Fields, Schema};
 use arrow::ipc::convert::{IpcSchemaEncoder, fb_to_schema};
 use arrow::ipc::root_as_schema_with_opts;
-use parquet::basic::LogicalType;
+use parquet::basic::{LogicalType, Repetition};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::schema::types::{PrimitiveTypeBuilder, SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
@@ -52,15 +52,21 @@ pub(super) fn redeclare(
     schema: &SchemaDescriptor,
     replace: &dyn Fn(&Type) -> Option<PrimitiveTypeBuilder<'_>>,
 ) -> Result<SchemaDescPtr, SchemaError> {
-    let fields = schema.root_schema().get_fields().iter().map(|field| redeclare_field(field, replace, 1));
-    let root = Type::group_type_builder("schema").with_fields(fields.collect::<Result<_, _>>()?).build()?;
+    let fields = schema.root_schema().get_fields().iter().map(|field| redeclare_field(field, replace, 1, None));
+    schema_of(fields.collect::<Result<_, _>>()?)
+}
+
+pub(super) fn schema_of(columns: Vec<TypePtr>) -> Result<SchemaDescPtr, SchemaError> {
+    let root = Type::group_type_builder("schema").with_fields(columns).build()?;
     Ok(Arc::new(SchemaDescriptor::new(Arc::new(root))))
 }
 
-fn redeclare_field(
+/// The same for one field, which may take another `repetition`.
+pub(super) fn redeclare_field(
     field: &Type,
     replace: &dyn Fn(&Type) -> Option<PrimitiveTypeBuilder<'_>>,
     depth: usize,
+    repetition: Option<Repetition>,
 ) -> Result<TypePtr, SchemaError> {
     if depth > MAX_DEPTH {
         return Err(SchemaError::TooDeep);
@@ -69,16 +75,17 @@ fn redeclare_field(
     if !info.has_repetition() {
         return Err(SchemaError::Invalid(format!("field {:?} has no repetition", info.name())));
     }
+    let repetition = repetition.unwrap_or(info.repetition());
     let id = info.has_id().then(|| info.id());
     let logical = info.logical_type_ref().filter(|logical| !matches!(logical, LogicalType::_Unknown { .. })).cloned();
     let copy = match field {
         Type::GroupType { fields, .. } => {
-            let fields = fields.iter().map(|child| redeclare_field(child, replace, depth + 1));
+            let fields = fields.iter().map(|child| redeclare_field(child, replace, depth + 1, None));
             Type::group_type_builder(info.name())
                 .with_fields(fields.collect::<Result<_, _>>()?)
                 .with_converted_type(info.converted_type())
                 .with_logical_type(logical)
-                .with_repetition(info.repetition())
+                .with_repetition(repetition)
                 .with_id(id)
                 .build()
         }
@@ -91,7 +98,7 @@ fn redeclare_field(
                     .with_precision(*precision)
                     .with_scale(*scale)
             })
-            .with_repetition(info.repetition())
+            .with_repetition(repetition)
             .with_id(id)
             .build(),
     };

@@ -74,7 +74,9 @@ impl ParquetFile {
                 .ok_or_else(|| unreadable(&FooterError::Damaged))?,
             Some((_, ENCRYPTED_MAGIC)) => return Err(unreadable(&FooterError::Encrypted)),
             _ => {
-                return Err(unreadable(&"it does not end as Parquet does; it may be cut short, or still being written"));
+                return Err(unreadable(
+                    &"it does not end as Parquet does; it may be cut short, or still being written",
+                ));
             }
         };
         let footer = match footer_start.checked_sub(tail_start) {
