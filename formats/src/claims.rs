@@ -66,3 +66,33 @@ fn skip_deltas(bytes: &mut Input, most: u64) -> Option<()> {
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use parquet::schema::types::Type;
+
+    use super::*;
+
+    #[test]
+    fn f5_a_page_must_have_room_for_what_it_claims() {
+        let leaf = Type::primitive_type_builder("c", Physical::BYTE_ARRAY).build().unwrap();
+        let column = ColumnDescriptor::new(leaf.into(), 0, 0, "c".into());
+        let dictionary = |num_values| Page::DictionaryPage {
+            buf: vec![0; 8].into(),
+            num_values,
+            encoding: Encoding::PLAIN,
+            is_sorted: false,
+        };
+        let run = |count: u8| [0x80, 1, 4, count, 0, 0, 0, 0, 0, 0];
+        let deltas = |prefixes, suffixes| Page::DataPage {
+            buf: [run(prefixes), run(suffixes)].concat().into(),
+            num_values: 3,
+            encoding: Encoding::DELTA_BYTE_ARRAY,
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        let pages = [dictionary(2), dictionary(3), deltas(3, 3), deltas(4, 3), deltas(3, 4)];
+        assert_eq!(pages.map(|page| is_plausible(&page, &column)), [true, false, true, false, false]);
+    }
+}

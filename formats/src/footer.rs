@@ -168,3 +168,26 @@ impl Walker<'_> {
         self.rest.array().map(|[byte]| (byte >> 4, byte & 15))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn f5_a_footer_must_hold_what_it_claims() {
+        let group = [0x48, 1, b'g', 0x15, 2, 0];
+        let chain = |groups: u8| [&[0x29, 0xfc, groups + 1][..], &group.repeat(groups.into()), &[0, 0]].concat();
+        let cases = [
+            ("a chain of groups at the limit", chain(64), Ok(())),
+            ("one more", chain(65), Err(FooterError::TooDeep)),
+            ("two billion row groups", vec![0x49, 0xfc, 0xff, 0xff, 0xff, 0xff, 7, 0], Err(FooterError::Damaged)),
+            ("the same, marked as a number", vec![0x45, 0xfc, 0xff, 0xff, 0xff, 0xff, 7, 0], Err(FooterError::Damaged)),
+            ("a billion children", vec![0x29, 0x1c, 0x55, 0xfe, 0xff, 0xff, 0xff, 7, 0, 0], Err(FooterError::Damaged)),
+            ("an encryption algorithm", vec![0x8c, 0, 0], Err(FooterError::Encrypted)),
+            ("a field from the future", vec![0xf9, 0x18, 1, b'x', 0], Ok(())),
+        ];
+        for (name, bytes, expected) in cases {
+            assert_eq!(check_footer(&bytes), expected, "{name}");
+        }
+    }
+}

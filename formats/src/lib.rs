@@ -7,6 +7,8 @@ pub mod fragment;
 pub mod json;
 pub mod key;
 pub mod pages;
+#[cfg(test)]
+mod samples;
 pub mod schema;
 mod text;
 pub mod time;

@@ -7,7 +7,7 @@ use arrow::array::{make_array, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::{Field, IntervalMonthDayNano, TimeUnit};
+use arrow::datatypes::{ArrowNativeTypeOp, Field, Int64Type, IntervalMonthDayNano, TimeUnit};
 use arrow::error::ArrowError;
 
 use super::SchemaError;
@@ -15,7 +15,7 @@ use super::file::Stored;
 use super::projection::unplanned;
 use crate::json::{Column, JsonOptions};
 use crate::text::write_hex;
-use crate::time::Instant;
+use crate::time::{Instant, nanos_per};
 use crate::view::{Integers, Slices};
 
 const JULIAN_DAY_OF_EPOCH: i64 = 2_440_588;
@@ -31,6 +31,8 @@ pub(super) enum Conversion {
     Interval,
     /// Timestamps or dates, to timestamps of another unit or zone.
     Instants,
+    /// Times of day, multiplied into a finer unit.
+    Times(i64),
     BytesAsText,
 }
 
@@ -49,8 +51,8 @@ impl Conversion {
             (_, Null, _) => Self::AllNull,
             (_, Binary, Utf8) if declared => Self::BytesAsText,
             (_, Timestamp(..) | Date32, Timestamp(..)) => Self::Instants,
-            (_, Time32(_) | Time64(_), Time64(_)) | (_, Utf8 | FixedSizeBinary(_), Binary) => Self::Cast,
-            (_, Binary, FixedSizeBinary(_)) => Self::Cast,
+            (_, Time32(from) | Time64(from), Time64(to)) if from < to => Self::Times(nanos_per(*from) / nanos_per(*to)),
+            (_, Utf8 | FixedSizeBinary(_), Binary) | (_, Binary, FixedSizeBinary(_)) => Self::Cast,
             _ if found.is_numeric() && wanted.is_floating() || exact(found) && exact(wanted) => Self::Cast,
             _ => return None,
         })
@@ -83,6 +85,11 @@ impl Conversion {
                     Timestamp(unit, _) => Instant::new(values.get(row), *unit),
                     _ => Instant::in_day(values.get(row), 0),
                 })
+            }
+            Self::Times(factor) => {
+                let counts = cast_exactly(array, &Int64)?;
+                let finer = counts.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(|n| n.mul_checked(factor));
+                relabel(finer?, wanted)
             }
             Self::BytesAsText => bytes_as_text(array),
         }

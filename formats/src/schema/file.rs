@@ -91,7 +91,13 @@ pub(super) fn decodable(leaf: &Type) -> Option<PrimitiveTypeBuilder<'_>> {
         (Physical::INT96, _) | (_, ConvertedType::INTERVAL) => {
             Some(declare(Physical::FIXED_LEN_BYTE_ARRAY).with_length(12))
         }
-        (_, ConvertedType::ENUM) => Some(declare(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String))),
+        (_, ConvertedType::ENUM | ConvertedType::JSON) => {
+            Some(declare(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String)))
+        }
+        // The Parquet library fails on a repeated leaf for which it has an extension type: JSON or UUID.
+        (physical, _) if leaf.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) => {
+            Some(declare(physical).with_length(16))
+        }
         _ => None,
     }
 }

@@ -14,6 +14,8 @@ mod file;
 mod path;
 mod projection;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod unify;
 
 use arrow::datatypes::{DataType, Field, FieldRef};

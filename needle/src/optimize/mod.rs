@@ -148,8 +148,7 @@ impl Job<'_> {
             for (_, piece) in pieces {
                 let mut next_row = piece.first_row;
                 for batch in self.source.read(piece)? {
-                    let batch = self.order.keyed(&batch?, next_row)?;
-                    next_row += batch.num_rows() as u64;
+                    let batch = self.order.keyed(&batch?, &mut next_row)?;
                     bytes += batch.get_array_memory_size() + batch.num_rows() * SORT_BYTES_PER_ROW;
                     self.progress.advance(batch.num_rows() as u64);
                     held.push(batch);

@@ -4,6 +4,8 @@ mod decode;
 mod file;
 mod guard;
 mod read_ahead;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub(crate) use decode::Decoder;
 pub use file::{ParquetFile, is_parquet};

@@ -122,7 +122,8 @@ impl<W: Write + Send> Writer<W> {
     /// Sorts rows in memory, and appends them as row groups of their own. Equal rows keep their order.
     pub fn sort_and_write(&mut self, batches: &[RecordBatch]) -> Result<()> {
         let order = SortOrder::new(&self.fields, &self.options.sort_by)?;
-        let keyed = batches.iter().map(|batch| order.keyed(batch, 0)).collect::<Result<Vec<_>>>()?;
+        let mut next_row = 0;
+        let keyed = batches.iter().map(|batch| order.keyed(batch, &mut next_row)).collect::<Result<Vec<_>>>()?;
         self.end_row_group().map_err(failed(&self.path))?;
         sorted(&keyed, |block| self.write(&order.unkeyed(&block)?))?;
         self.end_row_group().map_err(failed(&self.path))

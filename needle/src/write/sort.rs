@@ -40,17 +40,18 @@ impl SortOrder {
         &self.keyed
     }
 
-    /// `batch` with its keys, numbering its rows from `first_row`.
-    pub(crate) fn keyed(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
+    /// `batch` with its keys, numbering its rows from `next_row`, which moves past them.
+    pub(crate) fn keyed(&self, batch: &RecordBatch, next_row: &mut u64) -> Result<RecordBatch> {
         let columns = self.columns.iter().map(|column| column.column(batch).ok_or_else(|| no_column(column)));
         let values = self.converter.convert_columns(&columns.collect::<Result<Vec<_>>>()?).map_err(unsortable)?;
         let rows = batch.num_rows();
         let mut keys = BinaryBuilder::with_capacity(rows, values.lengths().sum::<usize>() + rows * size_of::<u64>());
         let (mut values, mut key) = (values.iter(), Vec::new());
-        for number in (first_row..).take(rows) {
+        for _ in 0..rows {
             key.clear();
             key.extend_from_slice(values.next().map_or(&[], |value| value.data()));
-            key.extend_from_slice(&number.to_be_bytes());
+            key.extend_from_slice(&next_row.to_be_bytes());
+            *next_row += 1;
             keys.append_value(&key);
         }
         let mut columns = batch.columns().to_vec();

@@ -4,6 +4,9 @@
 //! a timestamp. The parts of a compound key are joined by U+001F. Indexes store hashes of these bytes, so they never
 //! depend on a column's width or unit, and must never change.
 
+#[cfg(test)]
+mod tests;
+
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field};

@@ -3,6 +3,9 @@
 //! The calendar is the proleptic Gregorian one and covers every value Parquet can hold, which is far more than
 //! `chrono` does. Years outside 0000 to 9999 carry a sign, as in ISO 8601.
 
+#[cfg(test)]
+mod tests;
+
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Field, TimeUnit, UInt64Type};
 

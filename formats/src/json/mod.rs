@@ -2,6 +2,9 @@
 //!
 //! Types are resolved once for a batch, so writing a value is a jump and a copy.
 
+#[cfg(test)]
+mod tests;
+
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields};
