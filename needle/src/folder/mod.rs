@@ -27,6 +27,7 @@ type Files = Vec<(String, Identity)>;
 pub struct Folder {
     data: Location,
     exclude: Option<Location>,
+    allow_empty: bool,
     /// Looking for a table around the data takes several requests, so it is done until it passes once.
     outside_tables: AtomicBool,
 }
@@ -38,7 +39,12 @@ impl Folder {
         if exclude == Some(&data) {
             return Err(Error::Settings(format!("the index needs a folder of its own, such as {data}/_index")));
         }
-        Ok(Folder { data, exclude: exclude.cloned(), outside_tables: AtomicBool::new(false) })
+        Ok(Folder { data, exclude: exclude.cloned(), allow_empty: false, outside_tables: AtomicBool::new(false) })
+    }
+
+    /// Whether a name with no object under it is an empty folder. A store cannot tell that from a missing one.
+    pub fn allow_empty(self, allow_empty: bool) -> Self {
+        Folder { allow_empty, ..self }
     }
 
     /// The root, and the files under it.
@@ -63,7 +69,9 @@ impl Folder {
             return Ok((root, files));
         }
         let found = if may_be_file && !file_first { single_file(&root)? } else { None };
-        found.ok_or_else(|| Error::io(&root, io::Error::new(ErrorKind::NotFound, "no such file or folder")))
+        let reason = "no such file or folder; if all its files were deleted on purpose, pass --allow-empty";
+        let found = found.or_else(|| self.allow_empty.then(|| (root.clone(), Files::new())));
+        found.ok_or_else(|| Error::io(&root, io::Error::new(ErrorKind::NotFound, reason)))
     }
 
     fn data_files(&self, root: &Location, mut objects: Files, pattern: &Pattern) -> Result<Files> {

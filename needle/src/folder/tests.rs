@@ -172,6 +172,8 @@ fn a_missing_or_failing_folder_is_an_error() {
     for data in ["gone", "gone.parquet", "gone/*.parquet"] {
         tree.on_both(data).into_iter().for_each(|listing| assert_refused(listing, "o such file"));
     }
+    let emptied = Folder::new(&tree.stores, "s3://lake/gone", None).unwrap().allow_empty(true);
+    assert_eq!(emptied.list(None).unwrap().unwrap().files, []);
     (0..1500).for_each(|n| tree.s3.put(&format!("t/{n}"), "PAR1"));
     tree.s3.script([Fault::None, Fault::Refuse(403, "AccessDenied")]);
     assert_refused(tree.list("s3://lake", "t"), "denied");

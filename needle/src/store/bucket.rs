@@ -12,7 +12,7 @@ use object_store::path::Path;
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 
 use super::wave::Latency;
-use super::{Options, profile};
+use super::{Options, is_on, profile};
 use crate::{Error, Result};
 
 /// Few enough that a wrong endpoint is reported in about a second.
@@ -90,6 +90,8 @@ impl Bucket {
                 let mut builder = AmazonS3Builder::new().with_url(&self.url).with_retry(retry);
                 if let Some(credentials) = profile::apply(&mut options)? {
                     builder = builder.with_credentials(credentials);
+                } else {
+                    check_credentials(&options)?;
                 }
                 let builder = configure(builder, &options, "aws_", AmazonS3Builder::with_config);
                 check_endpoint(&builder)?;
@@ -124,6 +126,21 @@ fn configure<B, K: FromStr>(builder: B, options: &Options, prefix: &str, set: fn
     known.fold(builder, |builder, (key, value)| set(builder, key, value))
 }
 
+/// AWS's tools let a user forbid asking the machine for its role; `object_store` would ask all the same.
+fn check_credentials(options: &Options) -> Result<(), &'static str> {
+    let sources = ["aws_access_key_id", "aws_secret_access_key", "aws_container_credentials_relative_uri"];
+    let pairs = [
+        ["aws_web_identity_token_file", "aws_role_arn"],
+        ["aws_container_credentials_full_uri", "aws_container_authorization_token_file"],
+    ];
+    let has = |name: &&str| options.contains_key(*name);
+    let has_source = sources.iter().any(has) || pairs.iter().any(|pair| pair.iter().all(has));
+    if !has_source && is_on(options.get("aws_ec2_metadata_disabled")) && !is_on(options.get("aws_skip_signature")) {
+        return Err("no credentials are set; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE");
+    }
+    Ok(())
+}
+
 /// `object_store` panics on a malformed endpoint, and reports a plaintext one only as a "builder error".
 fn check_endpoint(builder: &AmazonS3Builder) -> Result<(), &'static str> {
     let setting = |key| builder.get_config_value(&key);
@@ -134,8 +151,7 @@ fn check_endpoint(builder: &AmazonS3Builder) -> Result<(), &'static str> {
     let Some(endpoint) = setting(AmazonS3ConfigKey::S3Endpoint).or(setting(AmazonS3ConfigKey::Endpoint)) else {
         return Ok(());
     };
-    let allow_http = setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp)).unwrap_or_default();
-    let allow_http = ["1", "true", "on", "yes", "y"].contains(&allow_http.to_ascii_lowercase().as_str());
+    let allow_http = is_on(setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp)).as_ref());
     let url = url::Url::parse(&endpoint).ok().filter(|url| url.password().is_none() && is_plain_url(&endpoint));
     match url.as_ref().map(url::Url::scheme) {
         Some("http") if !allow_http => Err("the endpoint is plain HTTP; set AWS_ALLOW_HTTP=true if that is meant"),

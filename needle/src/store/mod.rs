@@ -49,6 +49,11 @@ fn normalize(options: impl IntoIterator<Item = (String, String)>) -> Options {
     set.map(|(name, value)| (name.to_ascii_lowercase(), value.trim().to_owned())).collect()
 }
 
+/// Whether a switch is on, in any of the spellings that `object_store` accepts.
+fn is_on(value: Option<&String>) -> bool {
+    value.is_some_and(|value| ["1", "true", "on", "yes", "y"].iter().any(|on| value.eq_ignore_ascii_case(on)))
+}
+
 impl Default for Stores {
     fn default() -> Self {
         let variables = std::env::vars_os();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use object_store::CredentialProvider;
 use object_store::aws::{AwsCredential, AwsCredentialProvider};
 
-use super::{Options, normalize};
+use super::{Options, is_on, normalize};
 
 /// Tools that fetch short-lived keys rewrite the files under a running daemon.
 const REREAD_AFTER: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const REREAD_AFTER: Duration = Duration::from_secs(10);
 /// Fills in what `options` leave unset from the chosen profile, and gives its keys if they are the ones to use.
 pub(super) fn apply(options: &mut Options) -> Result<Option<AwsCredentialProvider>, String> {
     let has_any = |options: &Options, names: &[&str]| names.iter().any(|name| options.contains_key(*name));
-    let unsigned = options.get("aws_skip_signature").is_some_and(|skip| skip.eq_ignore_ascii_case("true"));
+    let unsigned = is_on(options.get("aws_skip_signature"));
     let has_credentials =
         unsigned || has_any(options, &["aws_access_key_id", "aws_secret_access_key", "aws_web_identity_token_file"]);
     let profile = Profile::chosen(options);

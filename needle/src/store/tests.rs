@@ -300,11 +300,12 @@ fn credentials_come_from_the_environment_then_a_profile_then_the_machine() {
         }
     };
     let work = ("AWS_PROFILE", "work");
-    let cases: [(&[_], _); 6] = [
+    let cases: [(&[_], _); 7] = [
         (&[work, ("AWS_ACCESS_KEY_ID", "variable"), ("AWS_SECRET_ACCESS_KEY", "s")], "=variable/"),
         (&[work], "=profile/"),
         (&[work], "/eu-north-1/"),
         (&[], "=machine/"),
+        (&[("AWS_EC2_METADATA_DISABLED", "true")], "no credentials are set"),
         (&[("AWS_PROFILE", "typo")], "\"typo\""),
         (&[("AWS_PROFILE", "sso")], "export-credentials"),
     ];
