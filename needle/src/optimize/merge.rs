@@ -18,28 +18,27 @@ pub(super) struct KeyRange<'a> {
     end: Option<&'a [u8]>,
 }
 
-/// At most `count` ranges of about equal size, in order. A key is cut in two only if it fills a range by itself.
+/// About `count` ranges of about equal size, in order. A key is cut in two only if it fills a range by itself.
 pub(super) fn split(runs: &[Run], count: u64) -> Vec<KeyRange<'_>> {
     let mut blocks: Vec<&Block> = runs.iter().flatten().collect();
     blocks.sort_unstable_by_key(|block| &block.first_key);
-    let share = blocks.iter().map(|block| block.size()).sum::<u64>().div_ceil(count);
-    let mut ranges = Vec::new();
-    let (mut start, mut before) = (&[][..], 0);
-    // The key of the latest block, and the size of the earlier blocks in this range that start with it too.
-    let (mut key, mut of_key) = (&[][..], 0);
-    for block in &blocks {
+    let mut left: u64 = blocks.iter().map(|block| block.size()).sum();
+    let share = left.div_ceil(count);
+    let (mut ranges, mut start, mut key) = (Vec::new(), &[][..], &[][..]);
+    // The size of the range so far, and of those of its blocks that start with `key`.
+    let (mut in_range, mut of_key) = (0, 0);
+    for block in blocks {
         if without_row_number(&block.first_key) != key {
             (key, of_key) = (without_row_number(&block.first_key), 0);
         }
-        let end = if of_key >= share { &block.first_key } else { key };
-        let full = before >= share * (ranges.len() as u64 + 1);
-        if full && end > start && *end > *blocks[0].first_key {
+        if in_range >= share && left >= share / 2 {
+            let (end, carried) = if of_key == in_range { (&*block.first_key, 0) } else { (key, of_key) };
             ranges.push(KeyRange { start, end: Some(end) });
-            start = end;
-            of_key = if of_key >= share { 0 } else { of_key };
+            (start, in_range, of_key) = (end, carried, carried);
         }
-        before += block.size();
+        in_range += block.size();
         of_key += block.size();
+        left -= block.size();
     }
     ranges.push(KeyRange { start, end: None });
     ranges

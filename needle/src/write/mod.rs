@@ -26,6 +26,9 @@ pub(crate) use sort::{Gather, SortOrder, row_bytes, sort_keys, sorted, without_r
 
 use crate::{Error, Result};
 
+/// Page limits are checked after every so many rows.
+const STEP_ROWS: usize = 32;
+
 /// The shape of a file.
 #[derive(Clone, Debug)]
 pub struct WriteOptions {
@@ -51,7 +54,7 @@ impl WriteOptions {
         WriteOptions {
             sort_by,
             page_bytes: 16 << 10,
-            page_rows: 1024,
+            page_rows: 4096,
             dictionary_bytes: 16 << 10,
             row_group_rows: 512 << 10,
             row_group_bytes: 64 << 20,
@@ -72,8 +75,7 @@ impl WriteOptions {
             .set_data_page_size_limit(self.page_bytes)
             .set_data_page_row_count_limit(self.page_rows.max(1))
             .set_dictionary_page_size_limit(self.dictionary_bytes)
-            // The limits are checked once for each step of this many values.
-            .set_write_batch_size(32)
+            .set_write_batch_size(STEP_ROWS)
             .set_statistics_enabled(EnabledStatistics::Page)
             .set_sorting_columns(Some(sorting.collect::<Vec<_>>()).filter(|columns| !columns.is_empty()))
             .set_key_value_metadata(Some(self.metadata.clone()).filter(|entries| !entries.is_empty()));
@@ -145,7 +147,10 @@ impl<W: Write + Send> Writer<W> {
             if self.leaves.is_empty() {
                 self.leaves = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
             }
-            let part = batch.slice(start, (batch.num_rows() - start).min(most_rows - self.rows));
+            // Steps keep their rhythm across batches, since vectorized readers are faster on pages of round row counts.
+            let end =
+                if self.rows.is_multiple_of(STEP_ROWS) { most_rows } else { self.rows.next_multiple_of(STEP_ROWS) };
+            let part = batch.slice(start, (batch.num_rows() - start).min(end.min(most_rows) - self.rows));
             let mut writers = self.leaves.iter_mut();
             for (field, column) in self.fields.iter().zip(part.columns()) {
                 for (leaf, writer) in compute_leaves(field, column)?.iter().zip(&mut writers) {

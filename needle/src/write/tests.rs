@@ -53,9 +53,7 @@ fn pages_dictionaries_and_row_groups_are_bounded_and_indexed() {
         assert!(chunk.offset_index_offset().is_some() && chunk.column_index_offset().is_some());
         for page in file.get_row_group(group).unwrap().get_column_page_reader(leaf).unwrap().map(Result::unwrap) {
             assert!(page.buffer().len() < options.page_bytes.max(options.dictionary_bytes) * 5 / 4);
-            assert!(
-                matches!(page, Page::DictionaryPage { .. }) || page.num_values() as usize <= options.page_rows + 32
-            );
+            assert!(matches!(page, Page::DictionaryPage { .. }) || page.num_values() as usize <= options.page_rows);
         }
     }
 }
