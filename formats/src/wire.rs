@@ -1,5 +1,6 @@
 //! The small parts that stored formats are made of: varints, checksums and checked references.
 
+use std::hash::Hasher;
 use std::ops::Range;
 
 use twox_hash::XxHash3_64;
@@ -14,6 +15,22 @@ pub struct Damage(pub &'static str);
 /// The XXH3-64 of `bytes`.
 pub fn checksum(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
+}
+
+/// The [`checksum`] of bytes that come in pieces.
+#[derive(Default)]
+pub struct Checksummer(XxHash3_64);
+
+impl Checksummer {
+    /// Adds the next piece.
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0.write(bytes);
+    }
+
+    /// The checksum of the pieces so far.
+    pub fn finish(&self) -> u64 {
+        self.0.finish()
+    }
 }
 
 /// The hash that an index with this `seed` files a key's canonical bytes under.

@@ -69,11 +69,19 @@ impl Reservation {
         let over = self.budget.limit.is_some_and(|limit| others + *held > limit);
         if over && others > 0 && bytes > 0 { Err(Error::Busy) } else { Ok(()) }
     }
+
+    /// Gives back `bytes`, or all that it holds if that is less.
+    pub fn shrink(&self, bytes: u64) {
+        let mut held = self.bytes.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = bytes.min(*held);
+        *held -= bytes;
+        self.budget.used.fetch_sub(bytes, Relaxed);
+    }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(*self.bytes.get_mut().unwrap_or_else(PoisonError::into_inner), Relaxed);
+        self.shrink(u64::MAX);
     }
 }
 
@@ -81,6 +89,11 @@ impl Drop for Reservation {
 pub trait Progress: Sync {
     /// A stage of `total` steps begins.
     fn begin(&self, _stage: &str, _total: u64) {}
+
+    /// A stage begins whose steps are bytes.
+    fn begin_bytes(&self, stage: &str, total: u64) {
+        self.begin(stage, total);
+    }
 
     /// `steps` more of the current stage are done.
     fn advance(&self, _steps: u64) {}

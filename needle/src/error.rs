@@ -34,7 +34,7 @@ pub enum Error {
     },
 
     /// A file of the index fails its checks.
-    #[error("index file {path} is damaged ({reason}); run `needle index` to repair the index")]
+    #[error("index file {path} is damaged ({reason}); repair the index with `needle index --rebuild`")]
     Damaged {
         /// The index's file.
         path: String,

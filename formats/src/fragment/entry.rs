@@ -80,6 +80,8 @@ pub struct Entry<'a> {
     pub runs: Runs<'a>,
     /// Their covering values.
     pub cover: Cover,
+    /// Its bytes after the file's number.
+    body: &'a [u8],
 }
 
 /// Ascending ranges of rows. Each is stored as its gap from the last, doubled, plus 1 if a length follows.
@@ -148,7 +150,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn read(bytes: &mut &'a [u8], covered: Covered) -> Result<Self, Damage> {
         let mut input = Input(bytes);
-        let (tag, number) = (input.varint()?, input.varint()?);
+        let (tag, body, number) = (input.varint()?, input.0, input.varint()?);
         let (rows, runs) = match tag & 1 {
             1 => (1, Runs { single: Some(number), input: Input(&[]), end: 0 }),
             _ => (number, Runs { single: None, input: Input(input.counted()?), end: 0 }),
@@ -166,7 +168,14 @@ impl<'a> Entry<'a> {
             }
         }
         *bytes = input.0;
-        Ok(Entry { file: (tag >> 1) as u32, rows, runs, cover })
+        Ok(Entry { file: (tag >> 1) as u32, rows, runs, cover, body: &body[..body.len() - input.0.len()] })
+    }
+
+    /// Appends this entry as one of `file`.
+    #[inline]
+    pub fn put_as(&self, file: u32, out: &mut Vec<u8>) {
+        put_varint(u64::from(file) << 1 | u64::from(self.runs.single.is_some()), out);
+        out.extend_from_slice(self.body);
     }
 
     /// The entries in `bytes`.
@@ -179,8 +188,8 @@ impl<'a> Entry<'a> {
 
 /// Appends `parts`, which are one key's entries for successive stretches of one file, as one entry of `file`.
 pub fn merge_entries(file: u32, parts: &[Entry], covered: Covered, out: &mut Vec<u8>) {
-    if let [Entry { runs: Runs { single: Some(row), .. }, cover, .. }] = parts {
-        return put_entry(file, std::slice::from_ref(&(*row..row + 1)), cover, covered, out);
+    if let [only] = parts {
+        return only.put_as(file, out);
     }
     let (mut runs, mut cover) = (Vec::new(), Cover::default());
     for part in parts {

@@ -41,7 +41,8 @@ impl<R: ReadAt> FragmentReader<R> {
         result.map_err(|damage| self.bytes.damaged(damage))
     }
 
-    fn read(&self, range: Range<u64>) -> Result<Bytes, R::Error> {
+    /// Bytes that are not checked, for copying a fragment that has been checked whole.
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes, R::Error> {
         if range.start > range.end || range.end > self.descriptor.size {
             return self.checked(Err(Damage("an offset points outside the file")));
         }
