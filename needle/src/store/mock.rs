@@ -3,7 +3,7 @@
 // Other crates' tests include this file too, and none uses all of it.
 #![allow(dead_code)]
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -237,9 +237,13 @@ impl State {
 
     fn list(&self, request: &Request) -> Reply {
         let parameter = |name: &str| request.query.get(name).map_or("", String::as_str);
-        let (prefix, after) = (parameter("prefix"), parameter("continuation-token"));
-        let matching = self.objects.iter().filter(|(name, _)| name.starts_with(prefix) && name.as_str() > after);
-        let mut xml = String::new();
+        let (prefix, after) = (parameter("prefix"), parameter("continuation-token").max(parameter("start-after")));
+        let folder = |name: &str| name[prefix.len()..].find('/').filter(|_| parameter("delimiter") == "/");
+        let under = self.objects.iter().filter(|(name, _)| name.starts_with(prefix));
+        let folders = under.clone().filter_map(|(name, _)| Some(&name[..=prefix.len() + folder(name)?]));
+        let element = |name| format!("<CommonPrefixes><Prefix>{name}</Prefix></CommonPrefixes>");
+        let mut xml: String = folders.collect::<BTreeSet<_>>().into_iter().map(element).collect();
+        let matching = under.filter(|(name, _)| name.as_str() > after && folder(name).is_none());
         let page: Vec<_> = matching.take(1000).collect();
         for (name, bytes) in &page {
             let (size, etag) = (bytes.len(), etag(bytes));

@@ -6,6 +6,7 @@
 
 mod bucket;
 mod failure;
+mod listing;
 mod local;
 mod location;
 #[cfg(test)]

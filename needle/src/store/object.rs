@@ -14,7 +14,7 @@ use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStoreExt, 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::bucket::{Bucket, Client, Kind};
-use super::failure;
+use super::{failure, listing};
 use crate::{Error, Result, StaleFile};
 
 const ESCAPED_IN_URLS: &AsciiSet =
@@ -22,7 +22,6 @@ const ESCAPED_IN_URLS: &AsciiSet =
 const PART_BYTES: u64 = 16 << 20;
 const MAX_PARTS: u64 = 10_000;
 const PARALLEL_PARTS: usize = 4;
-const PARALLEL_LISTINGS: usize = 16;
 
 #[derive(Clone)]
 pub(super) struct Object {
@@ -135,14 +134,19 @@ impl Object {
     pub async fn list(&self) -> Result<Vec<(String, Identity)>> {
         let client = self.client()?;
         let objects = match self.bucket.kind {
-            Kind::Http => walk(&client, self.path.clone()).await,
+            Kind::Http => listing::by_level(&client, &self.path).await,
+            // S3's directory buckets list in no order.
+            Kind::S3 | Kind::Google if !self.bucket.url.ends_with("-s3") => {
+                listing::in_spans(&client, &self.path).await
+            }
             _ => client.list(Some(&self.path)).try_collect().await,
         };
         let prefix = if self.path.is_root() { String::new() } else { format!("{}/", self.path) };
         let objects = objects.map_err(|error| self.failed(error))?;
         let named = |meta: ObjectMeta| Some((meta.location.as_ref().strip_prefix(&prefix)?.into(), identity_of(&meta)));
         let mut files: Vec<(String, Identity)> = objects.into_iter().filter_map(named).collect();
-        files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        files.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.size.cmp(&a.1.size)));
+        files.dedup_by(|a, b| a.0 == b.0);
 
         // A folder's marker (`day=7/`) is listed without its slash, so it looks like an empty file.
         let holds_files = |name: &str| {
@@ -222,21 +226,6 @@ impl Object {
     pub async fn delete(&self) -> Result<()> {
         self.unless_missing(self.client()?.delete(&self.path).await).map(drop)
     }
-}
-
-/// Lists level by level, since WebDAV servers commonly refuse a listing of unbounded depth.
-async fn walk(client: &Client, root: Path) -> object_store::Result<Vec<ObjectMeta>> {
-    let (mut objects, mut level) = (Vec::new(), vec![root]);
-    while !level.is_empty() {
-        let mut listings = futures::stream::iter(std::mem::take(&mut level))
-            .map(|folder| async move { client.list_with_delimiter(Some(&folder)).await })
-            .buffer_unordered(PARALLEL_LISTINGS);
-        while let Some(listing) = listings.try_next().await? {
-            objects.extend(listing.objects);
-            level.extend(listing.common_prefixes);
-        }
-    }
-    Ok(objects)
 }
 
 fn identity_of(meta: &ObjectMeta) -> Identity {

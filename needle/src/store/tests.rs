@@ -149,6 +149,21 @@ fn a_listing_goes_past_a_thousand_objects() {
 }
 
 #[test]
+fn a_long_listing_is_cut_into_spans_that_miss_nothing() {
+    let (s3, file) = digits();
+    // Names on both sides of each cut: a file called as the folder is, and ones that sort just before and after it.
+    let around = |day| ["", "-x", "0"].map(|ending| format!("y=1/d={day:02}{ending}"));
+    let inside = |day| (0..300).map(move |n| format!("y=1/d={day:02}/{n}"));
+    let mut names: Vec<_> = (0..25).flat_map(|day| inside(day).chain(around(day))).chain(["z".into()]).collect();
+    names.iter().for_each(|name| s3.put(&format!("t/{name}"), "x"));
+    s3.put("t/y=1/d=20/", "");
+    names.sort();
+    let listed = file.join("s3://lake/t").unwrap().list().unwrap();
+    assert!(listed.iter().map(|(name, _)| name).eq(&names));
+    assert!(s3.state().requests.iter().filter(|request| request.query.contains_key("start-after")).count() > 1);
+}
+
+#[test]
 fn a_wave_answers_in_the_order_asked() {
     on_disk_and_s3(|root| {
         let (file, bytes) = (root.join("f").unwrap(), (0..=255).collect::<Vec<u8>>());
