@@ -1,0 +1,198 @@
+//! The lookup port: the routes of `HTTP.md`.
+
+mod error;
+mod lookup;
+mod meters;
+mod params;
+mod route;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use serde::Serialize;
+use serde_json::json;
+
+pub use lookup::LookupFlags;
+
+use crate::listen::{BodyReader, Handler, Refusal, Server, Token};
+use crate::log::Throttle;
+use crate::metrics::{self, Metrics};
+use crate::render::{Format, Lookup};
+use crate::serve::Served;
+use crate::text::printable;
+use error::ApiError;
+use lookup::Runner;
+use meters::Meters;
+use params::Params;
+use route::Route;
+
+const JSON: &str = "application/json";
+const ARROW: &str = "application/vnd.apache.arrow.stream";
+const MAX_BATCH_BYTES: usize = 8 << 20;
+
+type Response = http::Response<Full<Bytes>>;
+
+/// Serves lookups in some indexes.
+pub struct LookupApi {
+    /// The first is the default.
+    indexes: Vec<Arc<Served>>,
+    token: Option<Token>,
+    runner: Runner,
+    bodies: BodyReader,
+    metrics: Metrics,
+    meters: Arc<Meters>,
+    fault_log: Throttle,
+}
+
+impl LookupApi {
+    pub fn new(
+        indexes: Vec<Arc<Served>>,
+        token: Option<Token>,
+        flags: LookupFlags,
+        server: &Server,
+        metrics: &Metrics,
+    ) -> Self {
+        let meters = Arc::new(Meters::new(metrics));
+        let runner = Runner::new(flags, server.budget().clone(), meters.clone());
+        let (bodies, metrics) = (server.body_reader(), metrics.clone());
+        LookupApi { indexes, token, runner, bodies, metrics, meters, fault_log: Throttle::default() }
+    }
+
+    async fn answer(&self, route: Route, request: Request<Incoming>, started: Instant) -> Result<Response, ApiError> {
+        let (head, body) = request.into_parts();
+        if route != Route::Unknown {
+            if head.method != route.method() {
+                return Err(ApiError::MethodNotAllowed);
+            }
+            if let Some(token) = self.token.as_ref().filter(|_| !route.is_open()) {
+                token.check(&head.headers).map_err(ApiError::Unauthenticated)?;
+            }
+        }
+        let params = || Params::from_query(head.uri.query());
+        match route {
+            Route::Query => {
+                let (index, lookup) = self.resolve(&params(), false, &head.headers)?;
+                self.rows(index, lookup, started).await
+            }
+            Route::Batch => {
+                // The body's bytes leave the budget before the lookup draws on it.
+                let (index, lookup) = {
+                    let body = self.bodies.read(body, MAX_BATCH_BYTES).await?;
+                    let mut params = params();
+                    params.add_json(&body)?;
+                    self.resolve(&params, true, &head.headers)?
+                };
+                self.rows(index, lookup, Instant::now()).await
+            }
+            Route::Explain => {
+                let (index, lookup) = self.resolve(&params(), false, &head.headers)?;
+                Ok(respond(JSON, self.runner.explain(index, lookup, started).await?))
+            }
+            Route::Stats => json(&self.index(&params())?.snapshot().stats()),
+            Route::Indexes => {
+                json(&json!({"indexes": self.indexes.iter().map(|index| index.describe()).collect::<Vec<_>>()}))
+            }
+            Route::Health => json(&json!({"ok": true})),
+            Route::Ready if self.indexes.iter().all(|index| index.is_ready()) => json(&json!({"ok": true})),
+            Route::Ready => Err(ApiError::Unavailable("an index cannot be refreshed; /v1/indexes says why")),
+            Route::Metrics => exposition(self.metrics.counters_text()),
+            Route::DebugMetrics => exposition(self.metrics.debug_text()),
+            Route::Unknown => Err(ApiError::NotFound("no such path")),
+        }
+    }
+
+    async fn rows(&self, index: &Served, lookup: Lookup, started: Instant) -> Result<Response, ApiError> {
+        let content_type = if lookup.format == Format::Arrow { ARROW } else { JSON };
+        Ok(respond(content_type, self.runner.rows(index, lookup, started).await?))
+    }
+
+    fn resolve(&self, params: &Params, batch: bool, headers: &HeaderMap) -> Result<(&Served, Lookup), ApiError> {
+        let index = self.index(params)?;
+        let lookup = params.lookup(batch, accepted_format(headers))?;
+        index.check_fresh()?;
+        Ok((index, lookup))
+    }
+
+    fn index(&self, params: &Params) -> Result<&Served, ApiError> {
+        let name = params.index()?;
+        let index = self.indexes.iter().find(|index| name.as_deref().is_none_or(|name| index.name() == name));
+        index.map(|index| &**index).ok_or(ApiError::NotFound("no such index; /v1/indexes lists them"))
+    }
+
+    fn fail(&self, route: Route, error: &ApiError) -> Response {
+        self.meters.error(error.code());
+        if error.status() == StatusCode::INTERNAL_SERVER_ERROR && self.fault_log.allows() {
+            let detail = if let ApiError::Internal(detail) = error { detail.clone() } else { error.to_string() };
+            tracing::error!("{} failed with {}: {}", route.label(), error.code(), printable(&detail));
+        }
+        let mut response = respond(JSON, error.body().to_string().into());
+        *response.status_mut() = error.status();
+        let (name, value) = match error {
+            ApiError::Unauthenticated(_) => (WWW_AUTHENTICATE, "Bearer"),
+            ApiError::MethodNotAllowed => (ALLOW, route.method()),
+            ApiError::Overloaded(_) => (RETRY_AFTER, "1"),
+            _ => return response,
+        };
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+    }
+
+    fn finish(&self, route: Route, outcome: Result<Response, ApiError>, started: Instant) -> Response {
+        let response = outcome.unwrap_or_else(|error| self.fail(route, &error));
+        self.meters.request(route, response.status(), started.elapsed());
+        response
+    }
+}
+
+impl Handler for LookupApi {
+    type Route = Route;
+    type Body = Full<Bytes>;
+
+    fn route(&self, request: &Request<Incoming>) -> Route {
+        Route::of(request.uri().path())
+    }
+
+    async fn handle(&self, route: Route, request: Request<Incoming>) -> Response {
+        let started = Instant::now();
+        self.finish(route, self.answer(route, request, started).await, started)
+    }
+
+    fn refuse(&self, route: Route, refusal: Refusal) -> Response {
+        self.finish(route, Err(refusal.into()), Instant::now())
+    }
+}
+
+/// Arrow if `Accept` names it, with no lower quality than it gives JSON.
+fn accepted_format(headers: &HeaderMap) -> Format {
+    let quality = |wanted: &str| {
+        let mut ranges = headers.get_all(ACCEPT).iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+        ranges.find_map(|range| {
+            let mut parts = range.split(';').map(str::trim);
+            parts.next().filter(|name| name.eq_ignore_ascii_case(wanted))?;
+            Some(parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0_f32))
+        })
+    };
+    match quality(ARROW) {
+        Some(arrow) if arrow > 0.0 && arrow >= quality(JSON).unwrap_or(0.0) => Format::Arrow,
+        _ => Format::Json,
+    }
+}
+
+fn respond(content_type: &'static str, body: Bytes) -> Response {
+    let mut response = Response::new(Full::new(body));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+fn json(body: &impl Serialize) -> Result<Response, ApiError> {
+    Ok(respond(JSON, serde_json::to_vec(body).map_err(ApiError::internal)?.into()))
+}
+
+fn exposition(text: prometheus::Result<String>) -> Result<Response, ApiError> {
+    Ok(respond(metrics::CONTENT_TYPE, text.map_err(ApiError::internal)?.into()))
+}

@@ -1,0 +1,5 @@
+//! The `needle` command.
+
+fn main() -> std::process::ExitCode {
+    needled::needle()
+}

@@ -1,0 +1,5 @@
+//! The `needled` daemon.
+
+fn main() -> std::process::ExitCode {
+    needled::needled()
+}

@@ -1,0 +1,83 @@
+//! The `needle` command. Only `daemon` and `demo --serve` start a runtime.
+
+mod build;
+mod demo;
+mod maintain;
+mod output;
+mod progress;
+mod query;
+mod sample;
+mod table;
+
+use clap::{Args, Parser, Subcommand};
+use needle::store::{Location, Stores};
+use needle::{Cache, Index, OpenOptions};
+
+pub use progress::Bars;
+
+use crate::serve::Daemon;
+
+const EXAMPLES: &str = "\
+Examples:
+  needle demo
+  needle index --data listens/ --index idx --key-column user_id
+  needle query ada --index idx";
+
+/// Key lookups on unmodified Parquet files
+#[derive(Parser)]
+#[command(name = "needle", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Index(build::Build),
+    Query(query::QueryKeys),
+    Explain(query::Explain),
+    Stats(maintain::Stats),
+    Compact(maintain::Compact),
+    Verify(maintain::Verify),
+    Forget(maintain::Forget),
+    Optimize(build::Optimize),
+    Daemon(Box<Daemon>),
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self.command {
+            Command::Demo(command) => command.run(),
+            Command::Index(command) => command.run(),
+            Command::Query(command) => command.run(),
+            Command::Explain(command) => command.run(),
+            Command::Stats(command) => command.run(),
+            Command::Compact(command) => command.run(),
+            Command::Verify(command) => command.run(),
+            Command::Forget(command) => command.run(),
+            Command::Optimize(command) => command.run(),
+            Command::Daemon(command) => command.run(),
+        }
+    }
+}
+
+/// The index that a command works on.
+#[derive(Args)]
+struct IndexFlag {
+    /// The index: a folder or an object-store URL
+    #[arg(long, env = "NEEDLE_INDEX", value_name = "PATH", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    index: String,
+}
+
+impl IndexFlag {
+    /// Opens it for one use, so with no cache.
+    fn open(&self) -> needle::Result<Index> {
+        Index::open_with(&self.index, OpenOptions { cache: Cache::new(0), ..OpenOptions::default() })
+    }
+
+    fn locate(&self) -> needle::Result<(Stores, Location)> {
+        let stores = Stores::default();
+        stores.locate(&self.index).map(|location| (stores, location))
+    }
+}

@@ -1,0 +1,207 @@
+//! The daemon: its flags, its start and its end.
+
+mod keeper;
+mod served;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::Parser;
+use needle::store::Stores;
+use needle::{Cache, Index, OpenOptions, RefreshOptions};
+
+pub use served::Served;
+
+use crate::api::{LookupApi, LookupFlags};
+use crate::flags;
+use crate::listen::{Endpoint, ListenFlags, Server, TokenFlags};
+use crate::metrics::Metrics;
+use crate::source::{ColumnFlags, SourceFlags};
+use keeper::{Follower, Keeper, KeeperMeters};
+
+const EXAMPLES: &str = "\
+Examples:
+  needled --index idx
+  needled --data s3://lake/listens --key-column user_id --index idx
+  needled --index users=idx/users --index events=idx/events
+  curl 'http://127.0.0.1:7780/v1/query?key=ada'";
+
+/// Serve key lookups over HTTP
+#[derive(Parser, Clone)]
+#[command(name = "needled", version, after_help = EXAMPLES)]
+pub struct Daemon {
+    /// The index to serve, a folder or an object-store URL; repeat as NAME=PATH to serve several
+    #[arg(long, env = "NEEDLE_INDEX", value_name = "[NAME=]PATH", required = true, value_parser = named_index)]
+    index: Vec<NamedIndex>,
+
+    /// The address to listen on; any but loopback needs TLS and a token
+    #[arg(long, env = "NEEDLE_BIND", value_name = "HOST:PORT", default_value = "127.0.0.1:7780")]
+    bind: String,
+
+    #[command(flatten)]
+    token: TokenFlags,
+
+    #[command(flatten)]
+    source: SourceFlags,
+
+    /// Keep each index up to date with what it was built from, as --data does
+    #[arg(long)]
+    follow: bool,
+
+    /// Let a refresh empty the index when its files are all gone
+    #[arg(long)]
+    allow_empty: bool,
+
+    /// Seconds between refreshes, and between checks of an index or of cached bytes on an object store
+    #[arg(long = "refresh-secs", value_name = "SECS", default_value = "10", value_parser = flags::seconds)]
+    refresh: Duration,
+
+    /// Seconds for which refreshes may fail before /ready is 503 and a table's lookups fail
+    #[arg(long = "max-staleness-secs", value_name = "SECS", default_value = "300", value_parser = flags::seconds)]
+    max_staleness: Duration,
+
+    #[command(flatten)]
+    columns: ColumnFlags,
+
+    #[command(flatten)]
+    lookups: LookupFlags,
+
+    /// Bytes of data files to cache, over all indexes (0: off)
+    #[arg(long, value_name = "BYTES", default_value = "256MiB", value_parser = flags::bytes)]
+    cache_bytes: u64,
+
+    /// Bytes to cache of each index that is on an object store
+    #[arg(long, value_name = "BYTES", default_value = "256MiB", value_parser = flags::bytes)]
+    index_cache_bytes: u64,
+
+    /// Load the whole index at the start
+    #[arg(long)]
+    full_index: bool,
+
+    /// Load parts of the index as lookups need them (the default)
+    #[arg(long, conflicts_with = "full_index")]
+    lazy_buckets: bool,
+
+    #[command(flatten)]
+    listen: ListenFlags,
+}
+
+#[derive(Clone)]
+struct NamedIndex {
+    name: String,
+    path: String,
+}
+
+/// Only a plain word is a name, so that `./day=1/index` and `s3://lake/day=1` stay paths.
+fn named_index(text: &str) -> Result<NamedIndex, &'static str> {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    let (name, path) = text.split_once('=').filter(|(name, _)| is_name(name)).unwrap_or(("default", text));
+    if path.is_empty() { Err("the path is empty") } else { Ok(NamedIndex { name: name.into(), path: path.into() }) }
+}
+
+impl Daemon {
+    /// Serves until SIGTERM or SIGINT.
+    pub fn run(self) -> anyhow::Result<()> {
+        self.run_and_announce(|_| Ok(()))
+    }
+
+    /// The same, giving `announce` the URL once it answers.
+    pub fn run_and_announce(self, announce: impl FnOnce(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        // The usual soft limit of 1,024 descriptors is below the cap on connections.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let outcome = runtime.block_on(self.serve(announce));
+        // Work that is stuck must not hold up the exit. A refresh cut short leaves the old index whole.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn serve(self, announce: impl FnOnce(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let mut signals = Signals::catch()?;
+        let metrics = Metrics::default();
+        let token = self.token.load()?;
+        let server = Server::new(self.listen.clone(), &metrics)?;
+        let missing_credentials = token.is_none().then_some(TokenFlags::NAMES);
+        let bound =
+            server.bind(&Endpoint { name: "lookup", flag: "--bind", address: &self.bind, missing_credentials })?;
+
+        let (lookups, meters) = (self.lookups.clone(), KeeperMeters::new(&metrics));
+        let indexes = tokio::select! {
+            opened = tokio::task::spawn_blocking(move || self.open_indexes(&meters)) => opened??,
+            () = signals.next() => return Ok(()),
+        };
+        announce(&server.serve(bound, LookupApi::new(indexes, token, lookups, &server, &metrics))?)?;
+
+        signals.next().await;
+        tracing::info!("shutting down");
+        server.shut_down(signals.next()).await;
+        Ok(())
+    }
+
+    fn open_indexes(&self, meters: &KeeperMeters) -> anyhow::Result<Vec<Arc<Served>>> {
+        let names_source = self.source.spec()?.is_some();
+        let (follows, names_columns) = (self.follow || names_source, self.columns != ColumnFlags::default());
+        ensure!(follows || !names_columns, "flags that choose columns need --data, or --follow");
+        ensure!(
+            self.index.len() == 1 || !(names_source || names_columns),
+            "data and columns can be given for one --index only; build each with `needle index`, then use --follow"
+        );
+        for (position, NamedIndex { name, .. }) in self.index.iter().enumerate() {
+            if self.index[..position].iter().any(|earlier| earlier.name == *name) {
+                bail!("two indexes are named `{name}`; give each its own name with --index NAME=PATH");
+            }
+        }
+        let options = OpenOptions {
+            stores: Stores::default(),
+            cache: Cache::new(self.cache_bytes),
+            index_cache_bytes: self.index_cache_bytes,
+            full_index: self.full_index,
+            trust_remote_for: self.refresh,
+            whole_pages: false,
+        };
+        let open = |NamedIndex { name, path }: &NamedIndex| {
+            let mut follower = follows.then(|| self.follower(&options.stores, path)).transpose()?;
+            let first = follower.as_mut().map(Follower::first_refresh).transpose()?;
+            let index = Index::open_with(path, options.clone())?;
+            let (served, nudges) = Served::new(name.clone(), index, follows, self.max_staleness);
+            let keeper = Keeper::new(served.clone(), nudges, follower, self.refresh, meters.clone());
+            keeper.start(first).context("cannot start a thread")?;
+            Ok(served)
+        };
+        self.index.iter().map(open).collect()
+    }
+
+    fn follower(&self, stores: &Stores, index: &str) -> needle::Result<Follower> {
+        let location = stores.locate(index)?;
+        let origin = self.source.open(stores, &location)?;
+        // A file that is still being written must not hold back the others. The next refresh tries it again.
+        let options = RefreshOptions {
+            skip_unreadable: true,
+            keep_replaced: true,
+            allow_empty: self.allow_empty,
+            rebuild: false,
+        };
+        Ok(Follower::new(needle::Indexer::new(stores, location), origin, self.columns.settings(), options))
+    }
+}
+
+/// SIGTERM and SIGINT.
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
