@@ -4,6 +4,8 @@ pub mod claims;
 pub mod file;
 pub mod footer;
 pub mod fragment;
+#[cfg(feature = "lake")]
+pub mod ingest;
 pub mod json;
 pub mod key;
 pub mod pages;
