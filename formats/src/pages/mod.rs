@@ -14,6 +14,8 @@ mod plan;
 mod segments;
 mod snappy;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod values;
 mod view;
 mod whole;

@@ -18,7 +18,7 @@ pub struct Chunk<'a> {
     pub(super) column: &'a ColumnDescPtr,
     pub(super) dictionary: Option<&'a PageInfo>,
     pages: &'a [PageInfo],
-    whole_pages: bool,
+    pub(super) whole_pages: bool,
 }
 
 impl<'a> Chunk<'a> {

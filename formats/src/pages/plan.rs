@@ -28,8 +28,8 @@ pub fn plan<A: PageAccess>(chunk: &Chunk, rows: &[Range<u64>], access: &A) -> Re
     let repeated = chunk.column.max_rep_level() > 0;
     for (page, rows) in chunk.pages_with(rows) {
         let view = PageView::open(page, access)?;
-        if page.has(USES_DICTIONARY) {
-            dictionary_reads += if repeated { page.values.get() as usize } else { rows.iter().map(Range::len).sum() };
+        if page.has(USES_DICTIONARY) || chunk.whole_pages {
+            dictionary_reads += if repeated { page.levels.get() as usize } else { rows.iter().map(Range::len).sum() };
         }
         if chunk.is_read_whole(page) {
             add("page", view.whole(), 1);

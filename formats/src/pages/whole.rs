@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{AsBytes, DataType};
@@ -16,7 +17,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::picked::Picked;
 use super::values::Width;
 use super::view::{OrInvalid, PageAccess, PageView};
-use super::{Chunk, PageError, PageInfo, USES_DICTIONARY, codec_of};
+use super::{Chunk, PageError, PageInfo, codec_of};
 use crate::wire::Damage;
 
 /// Pages in memory, as the `parquet` crate's readers take them.
@@ -70,7 +71,8 @@ pub(super) fn pick<A: PageAccess>(
 ) -> Result<(), A::Error> {
     let read = |view: &PageView| parse(view.info, access.stored(&view.whole())?, chunk.column).or_invalid(access);
     let mut pages = VecDeque::from([read(view)?]);
-    if let Some(info) = chunk.dictionary.filter(|_| view.info.has(USES_DICTIONARY)) {
+    let uses_dictionary = matches!(pages[0].encoding(), Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
+    if let Some(info) = chunk.dictionary.filter(|_| uses_dictionary) {
         let page = dictionary.take().map_or_else(|| read(&PageView::open(info, access)?), Ok)?;
         pages.push_front(dictionary.insert(page).clone());
     }
