@@ -15,4 +15,6 @@ pub mod schema;
 mod text;
 pub mod time;
 mod view;
+#[cfg(feature = "lake")]
+pub mod wal;
 pub mod wire;
