@@ -104,6 +104,11 @@ fn a_keys_file_may_be_saved_by_any_editor() {
     let piped =
         scratch.needle("query --keys-file - --index idx").stdin(fs::File::open(scratch.path("keys")).unwrap()).output();
     assert_mentions(&String::from_utf8(piped.unwrap().stdout).unwrap(), &["_key", "2 rows for 2 of 3 keys"]);
+    for (saved, warning) in [("cy\nbob \n", r#"such as "bob "; keys are not trimmed"#), ("\r\n", "no keys")] {
+        scratch.put("keys", saved);
+        let done = scratch.needle("query --keys-file keys --index idx").output().unwrap();
+        assert_mentions(&String::from_utf8(done.stderr).unwrap(), &[warning]);
+    }
     scratch.put("keys", b"S\xe3o Paulo\n");
     assert_mentions(&scratch.fail("query --keys-file keys --index idx"), &["keys", "save it as UTF-8"]);
 }

@@ -9,17 +9,17 @@ pub struct Bars(ProgressBar);
 impl Default for Bars {
     fn default() -> Self {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}% {elapsed}");
-        Bars(ProgressBar::new(0).with_style(style.expect("the template is valid")))
+        Bars(ProgressBar::no_length().with_style(style.expect("the template is valid")))
     }
 }
 
 impl Progress for Bars {
     fn begin(&self, stage: &str, total: u64) {
+        self.0.set_message(stage.to_owned());
         self.0.update(|state| {
             state.set_pos(0);
             state.set_len(total);
         });
-        self.0.set_message(stage.to_owned());
     }
 
     fn advance(&self, steps: u64) {

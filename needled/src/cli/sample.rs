@@ -51,7 +51,7 @@ fn user_id(user: u64) -> String {
 /// Writes `rows` listens into `folder`, the same ones every time, and gives the files.
 pub fn write(folder: &Path, rows: u64, progress: &dyn Progress) -> anyhow::Result<Vec<PathBuf>> {
     std::fs::create_dir_all(folder)?;
-    progress.begin("Writing the sample", rows);
+    progress.begin("writing the sample", rows);
     let users = rows.div_ceil(ROWS_PER_USER);
     let write_file = |file: u64| {
         let path = folder.join(format!("part-{file}.parquet"));

@@ -170,3 +170,58 @@ impl Served {
         self.health.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+    use needle::folder::Folder;
+    use needle::origin::{Checkpoint, Listing, Origin};
+    use needle::store::Stores;
+    use needle::{Indexer, RefreshOptions, Settings, Silent};
+    use parquet::arrow::ArrowWriter;
+
+    use super::*;
+
+    /// A folder that calls itself a table.
+    struct Table(Folder);
+
+    impl Origin for Table {
+        fn spec(&self) -> OriginSpec {
+            OriginSpec::Table { settings: Value::Null }
+        }
+
+        fn list(&self, previous: Option<&Checkpoint>) -> needle::Result<Option<Listing>> {
+            self.0.list(previous)
+        }
+    }
+
+    #[test]
+    fn a_table_fails_closed_once_it_is_too_stale_or_has_unapplied_deletes() {
+        let (scratch, stores) = (tempfile::tempdir().unwrap(), Stores::default());
+        let [data, index] = ["f.parquet", "idx"].map(|name| scratch.path().join(name).display().to_string());
+        let rows = RecordBatch::try_from_iter([("k", Arc::new(Int64Array::from(vec![1])) as ArrayRef)]).unwrap();
+        let mut writer = ArrowWriter::try_new(std::fs::File::create(&data).unwrap(), rows.schema(), None).unwrap();
+        writer.write(&rows).and_then(|()| writer.close()).unwrap();
+        let table = Table(Folder::new(&stores, &data, None).unwrap());
+        let settings = Settings { key_columns: vec!["k".into()], ..Settings::default() };
+        let indexer = Indexer::new(&stores, stores.locate(&index).unwrap());
+        indexer.refresh(&table, &settings, &RefreshOptions::default(), &Silent).unwrap();
+
+        let serve = |max_staleness| Served::new("t".into(), Index::open(&index).unwrap(), true, max_staleness).0;
+        let (patient, strict) = (serve(Duration::MAX), serve(Duration::ZERO));
+        let (now, down) = (Instant::now(), Error::Catalog("down".into()));
+        patient.failed(now, &down);
+        strict.failed(now, &down);
+        assert!(patient.is_ready() && patient.check_fresh().is_ok());
+        assert!(!strict.is_ready() && matches!(strict.check_fresh(), Err(Error::Catalog(_))));
+
+        patient.failed(now, &Error::UnsupportedDeletes("odd".into()));
+        patient.failed(now, &down);
+        assert!(!patient.is_ready() && matches!(patient.check_fresh(), Err(Error::UnsupportedDeletes(_))));
+
+        for served in [patient, strict] {
+            served.succeeded(now);
+            assert!(served.is_ready() && served.check_fresh().is_ok());
+        }
+    }
+}
