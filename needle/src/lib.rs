@@ -52,6 +52,7 @@ mod indexer;
 mod lookup;
 pub mod optimize;
 pub mod origin;
+pub mod parts;
 mod read;
 mod registry;
 pub mod scan;

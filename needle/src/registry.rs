@@ -74,11 +74,16 @@ pub(crate) struct Root {
     pub real_paths: Option<(PathBuf, PathBuf)>,
 }
 
+/// A stored fragment, as whatever names it records it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FragmentPart {
+pub struct FragmentPart {
+    /// The name of its file.
     pub id: String,
+    /// When it was written.
     pub created_at: DateTime<Utc>,
+    /// Where its parts are.
     pub descriptor: Descriptor,
+    /// The numbers of its files that have since changed or gone.
     #[serde(with = "stored_bitmap")]
     pub dropped: RoaringBitmap,
 }
@@ -198,11 +203,18 @@ impl Root {
 }
 
 impl FragmentPart {
+    /// Its file, under the folder `index`.
+    pub fn location(&self, index: &Location) -> Result<Location> {
+        part(index, &self.id)
+    }
+
+    /// Opens it for lookups.
     pub fn open(&self, index: &Location, cache: &BlockCache) -> Result<LiveFragment> {
-        let fragment = FragmentBytes::open(part(index, &self.id)?, self.descriptor.clone(), cache)?;
+        let fragment = FragmentBytes::open(self.location(index)?, self.descriptor.clone(), cache)?;
         Ok(LiveFragment { fragment: Arc::new(fragment), dropped: self.dropped.clone() })
     }
 
+    /// How many of its files are not dropped.
     pub fn live_files(&self) -> u64 {
         u64::from(self.descriptor.files).saturating_sub(self.dropped.len())
     }

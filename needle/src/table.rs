@@ -64,6 +64,22 @@ pub struct SumColumn {
 }
 
 impl Table {
+    /// A table whose files carry field ids, with a key for each of the columns `keys`, and a timestamp column `time`.
+    pub fn with_field_ids(seed: u64, schema: SchemaRef, keys: &[String], time: &str) -> Result<Table> {
+        let fields = schema.fields();
+        let missing = |name: &str| Error::Settings(format!("there is no column {name:?}; there are {}", names(fields)));
+        let find = |name: &str| ColumnPath::find(fields, name).ok_or_else(|| missing(name));
+        let key = |name: &String| {
+            let column = find(name)?;
+            let form = KeyForm::of(column.field(fields).ok_or_else(|| missing(name))?);
+            Ok(Key { columns: vec![column], forms: vec![form.map_err(|error| Error::Settings(error.to_string()))?] })
+        };
+        let keys = keys.iter().map(key).collect::<Result<_>>()?;
+        let time = Some(TimeColumn { column: find(time)?, unit: None });
+        let binding = Binding::ById { name_mapping: Vec::new() };
+        Ok(Table { seed, schema, binding, keys, time, sum: None, covering: true, decoders: Decoders::default() })
+    }
+
     pub(crate) fn fields(&self) -> &Fields {
         self.schema.fields()
     }
@@ -78,7 +94,7 @@ impl Table {
     }
 
     /// The hash of a key's canonical bytes.
-    pub(crate) fn hash(&self, canonical: &[u8]) -> u64 {
+    pub fn hash(&self, canonical: &[u8]) -> u64 {
         key_hash(self.seed, canonical)
     }
 
@@ -125,7 +141,7 @@ impl Key {
     }
 
     /// Gives each row's canonical bytes to `each`, or `None` for a null key.
-    pub(crate) fn for_each(&self, batch: &RecordBatch, each: impl FnMut(usize, Option<&[u8]>)) -> Result<()> {
+    pub fn for_each(&self, batch: &RecordBatch, each: impl FnMut(usize, Option<&[u8]>)) -> Result<()> {
         let columns = self.columns.iter().map(|path| crate::values::column(path, batch)).collect::<Result<Vec<_>>>()?;
         for_each_key(&self.forms, &columns, each).map_err(|error| Error::Settings(error.to_string()))
     }

@@ -6,4 +6,4 @@ mod spill;
 mod writer;
 
 pub(crate) use self::file::FileScan;
-pub(crate) use self::writer::FragmentWriter;
+pub(crate) use self::writer::{FragmentWriter, SPILL_MEMORY};

@@ -20,7 +20,7 @@ use crate::table::Table;
 use crate::{Error, Progress, Result};
 
 /// Entries past this many bytes go to a temporary file.
-const SPILL_MEMORY: usize = 256 << 20;
+pub(crate) const SPILL_MEMORY: usize = 256 << 20;
 /// Buckets hold between half of this and all of it, on average.
 const BUCKET_BYTES: u64 = 2048;
 
@@ -60,11 +60,16 @@ impl Output {
 impl FragmentWriter {
     /// Starts a fragment of `index` for `inputs` files, which have about `rows` rows.
     pub fn new(index: &Location, table: &Table, inputs: usize, rows: u64) -> Result<Self> {
+        Self::with_memory(index, table, inputs, rows, SPILL_MEMORY)
+    }
+
+    /// The same, keeping at most `memory` bytes of entries in memory.
+    pub fn with_memory(index: &Location, table: &Table, inputs: usize, rows: u64, memory: usize) -> Result<Self> {
         let id = registry::new_id();
         let location = registry::part(index, &id)?;
         let (file, failed) = (location.temp_file()?, |error| Error::io(&location, error));
         let folder = file.path().parent().unwrap_or(file.path());
-        let spills = table.keys.iter().map(|_| Spill::new(folder, rows, SPILL_MEMORY / table.keys.len()));
+        let spills = table.keys.iter().map(|_| Spill::new(folder, rows, memory / table.keys.len()));
         let spills = spills.collect::<io::Result<_>>().map_err(failed)?;
         let mut out = Output { file: BufWriter::with_capacity(128 << 10, file), sum: Checksummer::default(), len: 0 };
         out.append(&HEADER).map_err(failed)?;

@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::Snapshot;
 use crate::Result;
-use crate::registry::FragmentPart;
+use crate::registry::{FragmentPart, Registry};
 use crate::source::LiveFragment;
+use crate::table::Table;
 
 /// An index's fragments and sizes.
 #[derive(Clone, Debug, Serialize)]
@@ -119,7 +120,24 @@ impl Census {
 impl Snapshot {
     /// The index's fragments and sizes. It reads no bucket.
     pub fn stats(&self) -> Stats {
-        let table = &self.registry.table;
+        Stats {
+            lazy_buckets: self.census.is_none(),
+            num_keys: self.census.map(|census| census.keys),
+            num_entries: self.census.map(|census| census.entries),
+            ..Stats::new(self.location.to_string(), &self.registry.table, &self.registry.fragments)
+        }
+    }
+
+    /// The index's keys, columns and age.
+    pub fn summary(&self) -> Summary {
+        let Registry { table, snapshot, version, updated_at, .. } = &self.registry;
+        Summary::new(table, snapshot.clone(), version.clone(), self.registry.file_count(), *updated_at)
+    }
+}
+
+impl Stats {
+    /// Describes `parts`, which index `table` and are read as lookups need them.
+    pub fn new(index: String, table: &Table, parts: &[FragmentPart]) -> Stats {
         let describe = |part: &FragmentPart| FragmentStats {
             fragment_id: part.id.clone(),
             num_buckets: part.descriptor.tables.first().map_or(0, |primary| primary.buckets()),
@@ -129,36 +147,43 @@ impl Snapshot {
             key_columns: table.keys[0].names(),
             value_columns: table.value_columns().filter(|_| table.covering).map(ToString::to_string).collect(),
         };
-        let fragments: Vec<_> = self.registry.fragments.iter().map(describe).collect();
+        let fragments: Vec<_> = parts.iter().map(describe).collect();
         Stats {
-            index: self.location.to_string(),
-            lazy_buckets: self.census.is_none(),
-            num_files: self.registry.file_count(),
+            index,
+            lazy_buckets: true,
+            num_files: fragments.iter().map(|fragment| fragment.num_files).sum(),
             num_fragments: fragments.len(),
-            index_bytes: self.registry.index_bytes(),
+            index_bytes: fragments.iter().map(|fragment| fragment.bytes).sum(),
             fragment_id: fragments.first().map(|first| first.fragment_id.clone()),
             num_buckets: fragments.first().map(|first| first.num_buckets),
-            num_keys: self.census.map(|census| census.keys),
-            num_entries: self.census.map(|census| census.entries),
+            num_keys: None,
+            num_entries: None,
             fragments,
         }
     }
+}
 
-    /// The index's keys, columns and age.
-    pub fn summary(&self) -> Summary {
-        let table = &self.registry.table;
+impl Summary {
+    /// Describes one version of an index of `table`.
+    pub fn new(
+        table: &Table,
+        snapshot: Option<String>,
+        index_version: String,
+        num_files: u64,
+        updated_at: DateTime<Utc>,
+    ) -> Summary {
         let columns = table.fields().iter();
         Summary {
-            key_columns: table.keys[0].names(),
-            secondary_columns: table.keys[1..].iter().flat_map(|key| key.names()).collect(),
+            key_columns: table.keys.iter().take(1).flat_map(|key| key.names()).collect(),
+            secondary_columns: table.keys.iter().skip(1).flat_map(|key| key.names()).collect(),
             time_column: table.time.as_ref().map(|time| time.column.to_string()),
             schema: columns
                 .map(|field| ColumnSummary { name: field.name().clone(), data_type: field.data_type().to_string() })
                 .collect(),
-            snapshot: self.registry.snapshot.clone(),
-            index_version: self.registry.version.clone(),
-            num_files: self.registry.file_count(),
-            updated_at: self.registry.updated_at,
+            snapshot,
+            index_version,
+            num_files,
+            updated_at,
         }
     }
 }

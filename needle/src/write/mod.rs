@@ -20,7 +20,8 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, ParquetMetaData, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnDescPtr;
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+use rayon::prelude::*;
 
 pub(crate) use sort::{Gather, SortOrder, row_bytes, sort_keys, sorted, without_row_number};
 
@@ -113,12 +114,31 @@ impl<W: Write + Send> Writer<W> {
 
     /// Appends rows that are in order, and that follow the ones before them.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let given = batch.schema_ref().fields();
-        let fits = |(field, given): (&FieldRef, &FieldRef)| field.data_type() == given.data_type();
-        if given.len() != self.fields.len() || !self.fields.iter().zip(given).all(fits) {
-            return Err(Error::Settings(format!("cannot write {}: the rows do not have its columns", self.path)));
-        }
+        check_columns(&self.path, &self.fields, batch)?;
         self.encode(batch).map_err(failed(&self.path))
+    }
+
+    /// Appends a row group for each of `groups`, whose ordered `rows` are asked for and encoded on all cores.
+    pub fn write_row_groups<G: Sync>(
+        &mut self,
+        groups: &[G],
+        rows: impl Fn(&G) -> Result<Vec<RecordBatch>> + Sync,
+    ) -> Result<()> {
+        self.end_row_group().map_err(failed(&self.path))?;
+        // Encoded groups wait in memory for their turn.
+        for groups in groups.chunks(4 * rayon::current_num_threads()) {
+            let (path, fields, factory) = (&self.path, &self.fields, &self.factory);
+            let (schema, first) = (self.file.schema_descr(), self.file.flushed_row_groups().len());
+            let encode = |(number, group): (usize, &G)| {
+                let batches = rows(group)?;
+                batches.iter().try_for_each(|batch| check_columns(path, fields, batch))?;
+                let leaves = factory.create_column_writers(first + number);
+                leaves.and_then(|leaves| encode_columns(schema, fields, leaves, &batches)).map_err(failed(path))
+            };
+            let encoded: Result<Vec<_>> = groups.par_iter().enumerate().with_max_len(1).map(encode).collect();
+            encoded?.into_iter().try_for_each(|chunks| self.append(chunks)).map_err(failed(&self.path))?;
+        }
+        Ok(())
     }
 
     /// Sorts rows in memory, and appends them as row groups of their own. Equal rows keep their order.
@@ -174,10 +194,14 @@ impl<W: Write + Send> Writer<W> {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
         }
+        let chunks = self.leaves.drain(..).map(ArrowColumnWriter::close).collect::<Result<_, _>>()?;
+        self.append(chunks)
+    }
+
+    fn append(&mut self, chunks: Vec<ArrowColumnChunk>) -> Result<(), ParquetError> {
         let declared = self.file.schema_descr().columns().to_vec();
         let mut group = self.file.next_row_group()?;
-        for (writer, leaf) in self.leaves.drain(..).zip(declared) {
-            let mut chunk = writer.close()?;
+        for (mut chunk, leaf) in chunks.into_iter().zip(declared) {
             if leaf.physical_type() == Physical::INT96 {
                 redeclare(&mut chunk, leaf)?;
             }
@@ -185,6 +209,37 @@ impl<W: Write + Send> Writer<W> {
         }
         group.close().map(drop)
     }
+}
+
+fn check_columns(path: &str, fields: &Fields, batch: &RecordBatch) -> Result<()> {
+    let given = batch.schema_ref().fields();
+    let fits = |(field, given): (&FieldRef, &FieldRef)| field.data_type() == given.data_type();
+    if given.len() != fields.len() || !fields.iter().zip(given).all(fits) {
+        return Err(Error::Settings(format!("cannot write {path}: the rows do not have its columns")));
+    }
+    Ok(())
+}
+
+/// Encodes one row group, with its top-level columns in parallel.
+fn encode_columns(
+    schema: &SchemaDescriptor,
+    fields: &Fields,
+    leaves: Vec<ArrowColumnWriter>,
+    batches: &[RecordBatch],
+) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
+    let mut columns: Vec<Vec<_>> = fields.iter().map(|_| Vec::new()).collect();
+    for (leaf, writer) in leaves.into_iter().enumerate() {
+        columns[schema.get_column_root_idx(leaf)].push(writer);
+    }
+    let encode = |(column, mut writers): (usize, Vec<ArrowColumnWriter>)| {
+        for batch in batches {
+            let leaves = compute_leaves(&fields[column], batch.column(column))?;
+            leaves.iter().zip(&mut writers).try_for_each(|(leaf, writer)| writer.write(leaf))?;
+        }
+        writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()
+    };
+    let chunks: Result<Vec<_>, _> = columns.into_par_iter().enumerate().with_max_len(1).map(encode).collect();
+    Ok(chunks?.into_iter().flatten().collect())
 }
 
 /// Gives a chunk another type with the same bytes. The Parquet library cannot write INT96 from Arrow.

@@ -59,6 +59,18 @@ fn pages_dictionaries_and_row_groups_are_bounded_and_indexed() {
 }
 
 #[test]
+fn row_groups_encoded_in_parallel_give_the_same_file() {
+    let rows = batch([("k", ints(0..6400)), ("text", texts((0..6400).map(|n| format!("{n:060}"))))]);
+    let (fields, options) = (rows.schema_ref().fields(), WriteOptions { row_group_rows: 320, ..by("k") });
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new("f", &mut bytes, &CopySchema::of_fields(fields).unwrap(), options.clone()).unwrap();
+    let starts: Vec<usize> = (0..6400).step_by(320).collect();
+    writer.write_row_groups(&starts, |start| Ok(vec![rows.slice(*start, 64), rows.slice(start + 64, 256)])).unwrap();
+    writer.finish().unwrap();
+    assert!(bytes == written(fields, options, std::slice::from_ref(&rows)).0);
+}
+
+#[test]
 fn rows_with_other_columns_are_refused() {
     let schema = CopySchema::of_fields(batch([("k", ints([1]))]).schema_ref().fields()).unwrap();
     let mut writer = Writer::new("f", io::sink(), &schema, by("k")).unwrap();
