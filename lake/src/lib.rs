@@ -1,4 +1,4 @@
-//! Iceberg tables as a source of files for the key index.
+//! Iceberg tables: those of others as a source of files for the key index, and in `engine` Needle's own.
 //!
 //! An [`IcebergTable`] is an [`Origin`](needle::origin::Origin): it lists one snapshot's data files, and says which of
 //! their rows are deleted. Deletes are thus resolved when a file is indexed, and cost a lookup nothing.
@@ -18,6 +18,8 @@
 mod catalog;
 mod columns;
 mod deletes;
+#[cfg(feature = "lake")]
+pub mod engine;
 mod file_io;
 mod manifest;
 mod paths;

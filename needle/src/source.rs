@@ -1,8 +1,11 @@
 //! What a lookup reads through.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::error::ArrowError;
 use formats::fragment::{FileRecord, FileSlot};
 use roaring::RoaringBitmap;
 
@@ -29,9 +32,28 @@ pub trait Source: Sync {
         false
     }
 
-    /// Rows in no file yet whose key number `key` has these canonical bytes, with the table's schema.
-    fn rows_in_memory(&self, _key: usize, _canonical: &[u8]) -> Option<RecordBatch> {
-        None
+    /// Rows in no file yet whose key number `key` may have these canonical bytes, in order.
+    fn rows_in_memory(&self, _key: usize, _canonical: &[u8]) -> Vec<MemoryRows<'_>> {
+        Vec::new()
+    }
+}
+
+/// Some rows of a batch. Only those that a page has are copied.
+#[derive(Debug)]
+pub struct MemoryRows<'a> {
+    /// It has the table's schema.
+    pub batch: &'a RecordBatch,
+    /// Their positions in it.
+    pub rows: UInt32Array,
+}
+
+impl MemoryRows<'_> {
+    /// The `columns` of the rows that are at `places` among these.
+    pub(crate) fn take(&self, places: Range<usize>, columns: &[usize]) -> Result<RecordBatch, ArrowError> {
+        if columns.is_empty() {
+            return Ok(self.batch.project(columns)?.slice(0, places.len()));
+        }
+        take_record_batch(&self.batch.project(columns)?, &self.rows.slice(places.start, places.len()))
     }
 }
 

@@ -6,7 +6,7 @@ use formats::fragment::{Cover, Postings, Runs, TimeSpan};
 
 use super::Covering;
 use crate::fragment::Prefetch;
-use crate::read::{Holder, Holding};
+use crate::read::{Halt, Holder, Holding};
 use crate::source::{IndexedFile, Source};
 use crate::table::Table;
 use crate::{Control, Result};
@@ -134,17 +134,24 @@ impl<'a> Resolved<'a> {
     }
 
     /// Gives each key that has rows in memory a last hit.
-    pub fn add_memory(&mut self, source: &dyn Source, table: usize, keys: &[Option<Vec<u8>>]) -> Result<()> {
+    pub fn add_memory(&mut self, source: &'a dyn Source, table: usize, keys: &[Option<Vec<u8>>]) -> Result<()> {
         for (hits, key) in self.hits.iter_mut().zip(keys) {
-            let batch = key.as_ref().and_then(|key| source.rows_in_memory(table, key));
-            let Some(batch) = batch.filter(|batch| batch.num_rows() > 0) else { continue };
-            let (count, mut covers, mut cover) = (batch.num_rows() as u64, Vec::new(), Cover::default());
-            source.table().cover_rows(&batch, &mut covers)?;
-            covers.iter().for_each(|row| cover.add(row));
+            let held = key.as_ref().map(|key| source.rows_in_memory(table, key)).unwrap_or_default();
+            let count = held.iter().map(|part| part.rows.len() as u64).sum();
+            if count == 0 {
+                continue;
+            }
+            let (mut columns, mut covers, mut cover) = (Vec::new(), Vec::new(), Cover::default());
+            source.table().add_columns(source.table().value_columns(), &mut columns);
+            for part in &held {
+                let values = part.take(0..part.rows.len(), &columns).map_err(|error| Halt::from(error).into_error())?;
+                source.table().cover_rows(&values, &mut covers)?;
+                covers.iter().for_each(|row| cover.add(row));
+            }
             let (holder, covering) = (self.holders.len(), covering(source.table(), IN_MEMORY.into(), count, cover));
             let rows = Rows::Listed(std::iter::once(0..count).collect());
             hits.push(Hit { holder, covering, times: cover.times, rows, count });
-            self.holders.push(Holder::Memory(batch));
+            self.holders.push(Holder::Memory(held));
         }
         Ok(())
     }

@@ -20,18 +20,22 @@ pub use self::cache::Cache;
 pub(crate) use self::decoder::Decoders;
 use self::task::Task;
 use crate::lookup::Searcher;
-use crate::source::{IndexedFile, Source};
+use crate::source::{IndexedFile, MemoryRows, Source};
 use crate::table::Table;
 use crate::{Control, Error, Explanation, IoStats, PlannedRead, Query, Reservation, Result};
 
 /// Work is estimated in bytes to decompress, which take about a nanosecond each. Up to this much stays on one thread.
 const QUICK_WORK: u64 = 500_000;
 
+/// About as much work, in rows to copy.
+const QUICK_ROWS_IN_MEMORY: u64 = 5_000;
+
 /// Where some rows are.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are files, and a box would cost each an allocation")]
 pub(crate) enum Holder<'a> {
     File(IndexedFile<'a>),
-    Memory(RecordBatch),
+    Memory(Vec<MemoryRows<'a>>),
 }
 
 /// Successive rows of one [`Holder`].
@@ -194,9 +198,9 @@ impl<'a> RowReader<'a> {
         let union = Union::of(holdings);
         let mut batches = self.run(&self.tasks(&union, columns)?, &allowance)?;
         for (holder, runs) in &union.0 {
-            if let Holder::Memory(batch) = &self.holders[*holder] {
-                let batch = batch.project(columns)?;
-                batches.extend(runs.iter().map(|run| batch.slice(run.start as usize, (run.end - run.start) as usize)));
+            if let Holder::Memory(held) = &self.holders[*holder] {
+                self.stay_quick(wanted < QUICK_ROWS_IN_MEMORY)?;
+                take_from_memory(held, runs, columns, &allowance, &mut batches)?;
             }
         }
         let rows = match <[RecordBatch; 1]>::try_from(batches) {
@@ -254,6 +258,29 @@ impl<'a> RowReader<'a> {
         }
         remote::run(self, tasks, allowance, parallel)
     }
+}
+
+/// Appends the `columns` of ascending `runs`, which count through all of `held`, to `batches`.
+fn take_from_memory(
+    held: &[MemoryRows],
+    mut runs: &[Range<u64>],
+    columns: &[usize],
+    allowance: &Allowance,
+    batches: &mut Vec<RecordBatch>,
+) -> Result<(), Halt> {
+    let mut end = 0;
+    for part in held {
+        let start = end;
+        end = start + part.rows.len() as u64;
+        runs = &runs[runs.partition_point(|run| run.end <= start)..];
+        let within = |row: u64| (row.clamp(start, end) - start) as usize;
+        for run in runs.iter().take_while(|run| run.start < end) {
+            let batch = part.take(within(run.start)..within(run.end), columns)?;
+            allowance.take(batch.columns().iter().map(|column| column.get_buffer_memory_size() as u64).sum())?;
+            batches.push(batch);
+        }
+    }
+    Ok(())
 }
 
 /// Maps `items` in order, on this thread or on all cores.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use needle::origin::{Checkpoint, ListedFile, Listing, Origin, OriginSpec};
-use needle::source::{LiveFragment, Source};
+use needle::source::{LiveFragment, MemoryRows, Source};
 use needle::store::Location;
 use needle::table::Table;
 use needle::{Cache, Control, Order, Query, Searcher, Silent, Snapshot};
@@ -29,8 +29,9 @@ impl Source for Altered {
         self.0.fragments()
     }
 
-    fn rows_in_memory(&self, _: usize, _: &[u8]) -> Option<RecordBatch> {
-        self.2.clone()
+    fn rows_in_memory(&self, _: usize, _: &[u8]) -> Vec<MemoryRows<'_>> {
+        let each_row = |batch| (0..RecordBatch::num_rows(batch) as u32).map(move |row| (batch, vec![row].into()));
+        self.2.iter().flat_map(each_row).map(|(batch, rows)| MemoryRows { batch, rows }).collect()
     }
 }
 

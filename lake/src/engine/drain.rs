@@ -1,0 +1,121 @@
+//! Moving a table's buffered rows into a snapshot.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use needle::parts::FragmentPart;
+use needle::{Error, Result};
+use parking_lot::Mutex;
+
+use super::commit::{Change, Committer};
+use super::data_file::DataFiles;
+use super::error::wal_failed;
+use super::layout::Staged;
+use super::schedule::Urgency;
+use super::table::{State, Table};
+use super::upkeep::Job;
+use super::{Lake, Shared, keys};
+
+/// While commits follow each other with no gap, the WAL is trimmed this often.
+const TRIM_EVERY: Duration = Duration::from_secs(1);
+
+impl Lake {
+    /// Syncs the WAL, and commits what it holds if this process commits at all. For the end of a process.
+    pub fn flush(&self) -> Result<()> {
+        let shared = &*self.shared;
+        shared.wal.sync().map_err(wal_failed)?;
+        if shared.options.commit_every.is_none() {
+            return Ok(());
+        }
+        let outcome = shared.drain_all();
+        shared.open_tables().iter().for_each(|table| drop(table.merged.lock().take()));
+        outcome.and(shared.wal.trim().map_err(wal_failed))
+    }
+}
+
+impl Shared {
+    /// The work of one drain thread.
+    pub(super) fn drain_until_stopped(&self) {
+        let mut trimmed = Instant::now();
+        while let Some(table) = self.schedule.next() {
+            // The rows are still in the WAL, and other tables must go on.
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.drain(&table))).unwrap_or(Err(Error::Stopped));
+            let left = || table.state.lock().buffer.held_bytes();
+            match outcome {
+                _ if table.is_dropped() => {}
+                Err(error) => {
+                    tracing::error!("cannot commit to {}; will try again: {error}", table.committed().row.name);
+                    self.counts.failed_commits.fetch_add(1, Relaxed);
+                    self.schedule.remove(&table);
+                    self.schedule.add(&table, left(), Urgency::AfterFailure);
+                }
+                // Rows that still waited for their fsync were left out.
+                Ok(()) if !self.schedule.has(&table) && left() > 0 => {
+                    self.schedule.add(&table, left(), Urgency::NextRound);
+                }
+                Ok(()) => {}
+            }
+            if self.schedule.done(&table) || trimmed.elapsed() > TRIM_EVERY {
+                trimmed = Instant::now();
+                self.wal.trim().unwrap_or_else(|error| tracing::warn!("cannot trim the write-ahead log: {error}"));
+            }
+        }
+    }
+
+    /// How many tables are committed at once. A commit mostly waits, and on a store for much longer.
+    pub(super) fn drain_threads(&self) -> usize {
+        if self.root.as_local().is_some() { 4 } else { 16 }
+    }
+
+    /// Commits the rows of every table. One that fails does not stop the others.
+    pub(super) fn drain_all(&self) -> Result<()> {
+        let (tables, outcome) = (Mutex::new(self.open_tables()), Mutex::new(Ok(())));
+        let work = || {
+            for table in std::iter::from_fn(|| tables.lock().pop()) {
+                self.drain(&table).unwrap_or_else(|error| *outcome.lock() = Err(error));
+            }
+        };
+        std::thread::scope(|scope| (0..self.drain_threads()).for_each(|_| _ = scope.spawn(work)));
+        outcome.into_inner()
+    }
+
+    /// Commits the rows that `table` has now.
+    pub(super) fn drain(&self, table: &Arc<Table>) -> Result<()> {
+        let committer = Committer::begin(self, table)?;
+        let frozen = {
+            let State { committed, buffer } = &mut *table.state.lock();
+            buffer.freeze(&committed.shape)
+        };
+        let Some((chunks, position)) = frozen else { return Ok(()) };
+        // A position is recorded only once the WAL is past it for good. Acknowledged rows that it lost still commit.
+        if let Err(error) = self.wal.sync() {
+            tracing::warn!("cannot sync the write-ahead log: {error}");
+        }
+
+        let base = committer.base.clone();
+        let mut parts = base.parts().inspect_err(|error| self.readers.notice(table, &base, error))?.to_vec();
+        let (batches, mut staged) = (chunks.iter().map(|chunk| &chunk.rows).collect::<Vec<_>>(), Staged::default());
+        let files = DataFiles { table: &base.folder, shape: &base.shape, batches: &batches, encoders: &self.encoders };
+        let files = files.write(&mut staged)?;
+        parts.extend(keys::build(&base.folder, &base.shape, &files.iter().collect::<Vec<_>>(), &mut staged)?);
+        take_merged(table, &mut parts, &mut staged);
+        committer.commit(Change { files, position: Some(position), parts: Some(parts), shape: None, staged })?;
+
+        self.counts.commits.fetch_add(1, Relaxed);
+        self.counts.committed_rows.fetch_add(batches.iter().map(|batch| batch.num_rows() as u64).sum(), Relaxed);
+        self.readers.ask(Job::Merge(table.clone()));
+        Ok(())
+    }
+}
+
+/// Puts the table's merged fragment in the place of those it was made from, if they are all still there.
+fn take_merged(table: &Table, parts: &mut Vec<FragmentPart>, staged: &mut Staged) {
+    let Some(merged) = table.merged.lock().take() else { return };
+    if merged.replaces.iter().all(|id| parts.iter().any(|part| part.id == *id)) {
+        parts.retain(|part| !merged.replaces.contains(&part.id));
+        parts.insert(0, merged.part);
+        staged.append(merged.staged);
+    }
+}

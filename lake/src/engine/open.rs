@@ -1,0 +1,134 @@
+//! Opening a lake: lock the WAL, check whose lake it is, replay what is not committed, and start the threads.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use formats::ingest::{EVENTS, TRACES};
+use needle::store::Location;
+use needle::{Cache, Error, Result};
+use wal::{Replay, Wal};
+
+use super::append::Room;
+use super::buffer::Arrival;
+use super::catalog::Catalog;
+use super::chunk::Chunk;
+use super::committed::Committed;
+use super::error::wal_failed;
+use super::schedule::{Schedule, Urgency};
+use super::view::Readers;
+use super::{Lake, Options, Shared, Tenant, Workers, layout};
+
+impl Options {
+    /// The defaults, for a lake at `lake` with its WAL and catalog in `data_dir`.
+    pub fn new(lake: Location, data_dir: std::path::PathBuf) -> Self {
+        Options {
+            lake,
+            data_dir,
+            wal: wal::Options::default(),
+            commit_every: Some(Duration::from_secs(5)),
+            sweep_every: Some(Duration::from_secs(5)),
+            drop_grace: Duration::from_secs(3600),
+            snapshot_retention: Duration::from_secs(3600),
+            auto_create: false,
+            cache: Cache::new(256 << 20),
+            index_cache_bytes: 256 << 20,
+        }
+    }
+}
+
+impl Lake {
+    /// Opens the lake, or makes it. Rows that the WAL holds are visible when this returns, and committed soon after.
+    pub fn open(options: Options) -> Result<Lake> {
+        let failed = |error| Error::io(&options.lake, std::io::Error::other(error));
+        let (wal, replay) = Wal::open(&options.data_dir.join("wal"), options.wal.clone()).map_err(wal_failed)?;
+        let catalog = Catalog::open(&options.data_dir.join("catalog.sqlite"))?;
+        let (jobs, asked) = mpsc::channel();
+        let shared = Arc::new(Shared {
+            root: layout::claim(&options.lake, &catalog)?,
+            catalog,
+            wal,
+            naming: Default::default(),
+            appending: Default::default(),
+            tables: Default::default(),
+            schedule: Schedule::new(options.commit_every.unwrap_or_default(), options.wal.buffer_bytes),
+            room: Room::new(options.wal.buffer_bytes),
+            encoders: rayon::ThreadPoolBuilder::new()
+                .thread_name(|_| "needle-encode".into())
+                .build()
+                .map_err(failed)?,
+            readers: Arc::new(Readers::new(&options, jobs)),
+            counts: Default::default(),
+            options,
+        });
+        shared.replay(replay)?;
+        for built_in in [EVENTS, TRACES] {
+            let unusable = |_| Error::Settings(format!("cannot open the table {built_in}; the log says why"));
+            shared.table(&Tenant::default(), built_in).map_err(unusable)?;
+        }
+
+        let mut workers = Workers { shared: shared.clone(), threads: Vec::new() };
+        workers.spawn("needle-keys", move |shared| shared.keep_fragments(asked))?;
+        if let Some(every) = shared.options.sweep_every {
+            workers.spawn("needle-sweep", move |shared| shared.sweep_until_stopped(every))?;
+        }
+        if shared.options.commit_every.is_some() {
+            (0..shared.drain_threads()).try_for_each(|_| workers.spawn("needle-drain", Shared::drain_until_stopped))?;
+        }
+        Ok(Lake { shared, _workers: Arc::new(workers) })
+    }
+}
+
+impl Workers {
+    fn spawn(&mut self, name: &str, work: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
+        let shared = self.shared.clone();
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || work(&shared));
+        self.threads.push(thread.map_err(|error| Error::io(name, error))?);
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// Buffers the rows that no snapshot has. What would overfill the buffer is committed on the way.
+    fn replay(&self, replay: Replay) -> Result<()> {
+        let mut tables = HashMap::new();
+        for record in replay {
+            let record = record.map_err(wal_failed)?;
+            let (table, position) = (record.table, record.position);
+            let table = match tables.entry(table) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let row = self.catalog.table(table)?;
+                    let committed = row.map(|row| Committed::load(self.root.stores(), row)).transpose()?;
+                    new.insert(committed.map(|committed| self.adopt(committed)))
+                }
+            };
+            let Some(table) = table.as_ref().filter(|table| table.progress.borrow().committed < Some(position)) else {
+                record.skip();
+                continue;
+            };
+            let shape = table.committed().shape.clone();
+            let (rows, hold) = record.load(shape.schema()).map_err(wal_failed)?;
+            let chunk = Arc::new(Chunk::new(rows, &shape.keyed));
+            table.push(Arrival { chunk, position, hold, awaits: None }, &shape);
+            self.make_room_in_replay()?;
+        }
+        for table in self.open_tables() {
+            let bytes = table.state.lock().buffer.held_bytes();
+            if bytes > 0 {
+                self.schedule.add(&table, bytes, Urgency::Now);
+            }
+        }
+        self.wal.trim().map_err(wal_failed)
+    }
+
+    /// A WAL that was written under the same limit never gets here, so a start does not depend on a commit.
+    fn make_room_in_replay(&self) -> Result<()> {
+        let limit = self.options.wal.buffer_bytes;
+        if self.options.commit_every.is_none() || self.wal.held_bytes() <= limit.saturating_add(limit / 2) {
+            return Ok(());
+        }
+        self.drain_all()
+    }
+}
