@@ -71,25 +71,27 @@ pub(super) fn pick<A: PageAccess>(
 ) -> Result<(), A::Error> {
     let read = |view: &PageView| parse(view.info, access.stored(&view.whole())?, chunk.column).or_invalid(access);
     let mut pages = VecDeque::from([read(view)?]);
-    let uses_dictionary = matches!(pages[0].encoding(), Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
+    let encoding = pages[0].encoding();
+    let uses_dictionary = matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
     if let Some(info) = chunk.dictionary.filter(|_| uses_dictionary) {
         let page = dictionary.take().map_or_else(|| read(&PageView::open(info, access)?), Ok)?;
         pages.push_front(dictionary.insert(page).clone());
     }
     match get_column_reader(chunk.column.clone(), Box::new(PageQueue(pages))) {
-        ColumnReader::BoolColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::Int32ColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::Int64ColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::Int96ColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::FloatColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::DoubleColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::ByteArrayColumnReader(reader) => copy_rows(reader, rows, access, out),
-        ColumnReader::FixedLenByteArrayColumnReader(reader) => copy_rows(reader, rows, access, out),
+        ColumnReader::BoolColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::Int32ColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::Int64ColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::Int96ColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::FloatColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::DoubleColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::ByteArrayColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
+        ColumnReader::FixedLenByteArrayColumnReader(reader) => copy_rows(reader, encoding, rows, access, out),
     }
 }
 
 fn copy_rows<T: DataType, A: PageAccess>(
     mut reader: ColumnReaderImpl<T>,
+    encoding: Encoding,
     rows: &[Range<usize>],
     access: &A,
     out: &mut Picked,
@@ -98,7 +100,7 @@ fn copy_rows<T: DataType, A: PageAccess>(
     for rows in rows {
         let (mut definition, mut repetition, mut values) = (Vec::new(), Vec::new(), Vec::new());
         let skip = rows.start - std::mem::replace(&mut at, rows.end);
-        let skipped = reader.skip_records(skip).or_invalid(access)?;
+        let skipped = skip_rows(&mut reader, encoding, skip).or_invalid(access)?;
         let (read, _, levels) = reader
             .read_records(rows.len(), Some(&mut definition), Some(&mut repetition), &mut values)
             .or_invalid(access)?;
@@ -118,4 +120,17 @@ fn copy_rows<T: DataType, A: PageAccess>(
         out.value_count += values.len();
     }
     Ok(())
+}
+
+fn skip_rows<T: DataType>(reader: &mut ColumnReaderImpl<T>, encoding: Encoding, rows: usize) -> ParquetResult<usize> {
+    if encoding != Encoding::DELTA_BINARY_PACKED {
+        return reader.skip_records(rows);
+    }
+    // The crate skips only in miniblocks of 32 or 64 values, and DuckDB's have 256. It can read any.
+    const STEP: usize = 4096;
+    (0..rows).step_by(STEP).try_fold(0, |skipped, start| {
+        let (mut definition, mut repetition, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let step = STEP.min(rows - start);
+        Ok(skipped + reader.read_records(step, Some(&mut definition), Some(&mut repetition), &mut values)?.0)
+    })
 }
