@@ -20,7 +20,7 @@ pub(super) fn status(error: &StoreError) -> Option<u16> {
 pub(super) fn explain(error: &StoreError) -> io::Error {
     let text = error.to_string();
     let code = element(&text, "Code");
-    let request = text.split_once("Error performing ").map(|(_, rest)| rest);
+    let request = text.rsplit_once("Error performing ").map(|(_, rest)| rest);
     let url = request.and_then(|rest| url::Url::parse(rest.split(' ').nth(1)?).ok());
     let server = url.as_ref().map_or("the server".into(), |url| url.origin().ascii_serialization());
     let path = url.as_ref().map_or("", url::Url::path);
