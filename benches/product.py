@@ -31,7 +31,7 @@ class Daemon:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
         command = binary("needled"), "--index", index, "--bind", f"127.0.0.1:{self.port}", "--cache-bytes", 0, *flags
-        self.process = subprocess.Popen([str(part) for part in command], env=os.environ | {"RUST_LOG": "warn"})
+        self.process = subprocess.Popen([str(part) for part in command], env=os.environ | {"NEEDLE_LOG": "warn"})
         self.connection = http.client.HTTPConnection("127.0.0.1", self.port)
 
     def __enter__(self) -> Self:
