@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import pyarrow as pa
+
 from processes import Env, Process
 
 BIN = Path(os.environ.get("NEEDLE_BIN", Path(__file__).parents[2] / "target/debug")).resolve()
+ARROW = "application/vnd.apache.arrow.stream"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,12 @@ class Reply:
 
     def json(self) -> Any:
         return json.loads(self.body)
+
+    def table(self) -> pa.Table:
+        assert (self.status, self.content_type) == (200, ARROW), self.body
+        table = pa.ipc.open_stream(self.body).read_all()
+        table.validate(full=True)
+        return table
 
 
 def fetch(url: str, body: object = None, headers: Env | None = None) -> Reply:
@@ -64,6 +73,10 @@ class Cli:
         assert done.returncode != 0, done.stdout
         return done.stdout + done.stderr
 
+    def values(self, key: object, *flags: object, column: str = "n") -> list[Any]:
+        """One column of a key's rows."""
+        return [row[column] for row in self("query", key, *flags)["rows"]]
+
     def spawn(self, *args: object) -> Process:
         return Process(BIN / "needle", *args, env=self.env)
 
@@ -76,12 +89,7 @@ class Daemon(Process):
         self.url = ""
 
     def wait_until_listening(self) -> None:
-        # The bound URL is the logged one that answers; a store's endpoint may be logged too.
-        def bound() -> str | None:
-            urls: list[str] = re.findall(r"http://127\.0\.0\.1:\d+", self.log)
-            return next((url for url in urls if b'"ok"' in fetch(f"{url}/health").body), None)
-
-        self.url = self.wait_until(bound, pause=0.01)
+        self.url = self.wait_until(lambda: re.search(r"listening on (\S+)\s", self.log), pause=0.01)[1]
 
     def get(self, path: str, headers: Env | None = None, **params: object) -> Reply:
         return fetch(f"{self.url}{path}?{urlencode(params)}", headers=headers)
@@ -97,3 +105,8 @@ class Daemon(Process):
         body = self.query(key, **params)
         assert "rows" in body, f"{body}\n{self.log}"
         return list(body["rows"])
+
+    def values(self, key: object, column: str = "n", **params: Any) -> list[Any] | str:
+        """One column of a key's rows, or the error's code."""
+        body = self.query(key, **params)
+        return [row[column] for row in body["rows"]] if "rows" in body else str(body["error"])

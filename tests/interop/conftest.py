@@ -1,6 +1,7 @@
 """Fixtures. The binaries come from `NEEDLE_BIN` (default: `target/debug`), the servers from `PATH`."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -25,8 +26,8 @@ def serve(needle):
     """`serve(*flags)` runs a daemon, in the environment of `needle`, until the test ends."""
     with ExitStack() as running:
 
-        def start(*flags):
-            daemon = running.enter_context(Daemon(*flags, env=needle.env))
+        def start(*flags, env=None):
+            daemon = running.enter_context(Daemon(*flags, env=env or needle.env))
             daemon.wait_until_listening()
             return daemon
 
@@ -67,3 +68,15 @@ def bucket(minio, needle):
 def place(request):
     """Runs the test on disk and on MinIO."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def build(place, needle):
+    """`build(*flags)` indexes the place's `data` folder by `k` into its `index` folder, and gives the report."""
+    return partial(needle, "index", "--data", place.url("data"), "--index", place.url("index"), "--key-column", "k")
+
+
+@pytest.fixture
+def index(place):
+    """The flags that name the index that `build` makes."""
+    return "--index", place.url("index")
