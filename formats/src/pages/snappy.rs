@@ -15,7 +15,7 @@ const LONG_LITERAL: usize = 1024;
 
 /// Decompresses the stream that starts at `start` of the stored page onto `plain`, and cuts it into segments.
 pub(super) fn cut(cutter: &mut Cutter, start: usize, plain: &mut Vec<u8>, plain_len: usize) -> Result<(), Damage> {
-    let (stored, mut out) = (cutter.stored, plain.len());
+    let (stored, first, mut out) = (cutter.stored, plain.len(), plain.len());
     let mut stream = Input(&stored[start..]);
     // No element gives more than 64 bytes for 3, so a larger claim is not worth allocating for.
     if stream.varint()? != (plain_len - out) as u64 || (plain_len - out) / 22 > stream.0.len() {
@@ -27,7 +27,8 @@ pub(super) fn cut(cutter: &mut Cutter, start: usize, plain: &mut Vec<u8>, plain_
     let mut at = stored.len() - stream.0.len();
     cutter.cut_verbatim(at..at);
     while at < stored.len() {
-        let (stop, mut reach) = (out + STRIDE, out);
+        // Stops are counted from the stream's start, so that one falls on each boundary between blocks.
+        let (stop, mut reach) = (first + (out - first + 1).next_multiple_of(STRIDE), out);
         let mut long_literal = None;
         while at < stored.len() && out < stop {
             let element = Element::at(stored, at);

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Float64Array, StringArray};
+use arrow::array::{Float64Array, RecordBatch, StringArray};
 use arrow::datatypes::TimeUnit;
 use needle::{Budget, Control, Error, OpenOptions, Order, Query, Settings};
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
 use rand::prelude::*;
 
 use crate::lake::*;
@@ -155,6 +157,23 @@ fn f22_a_lookup_stops_when_told_and_gives_its_memory_back() {
     control.cancel.cancel();
     assert!(matches!(lookup(), Err(Error::Stopped)));
     assert_eq!(control.budget.used(), 0);
+}
+
+#[test]
+fn one_row_costs_at_most_a_compression_block_of_a_large_page() {
+    let (lake, mut rng) = (Lake::new(), StdRng::seed_from_u64(6));
+    let ids: Vec<String> = (0..20_000).map(|_| format!("{:032x}", rng.random::<u128>())).collect();
+    let batch = RecordBatch::try_from_iter([("k", texts(ids.iter().map(String::as_str)))]).unwrap();
+    for (codec, most) in [(Compression::SNAPPY, 66_000), (Compression::UNCOMPRESSED, 13_000)] {
+        let properties = WriterProperties::builder().set_compression(codec).set_dictionary_enabled(false);
+        lake.write_with("f.parquet", &batch, properties.build());
+        lake.refresh(&keyed_by("k"));
+        let reads = ids.iter().step_by(499).map(|id| lake.lookup(id, &Query::default()).unwrap().io.bytes_ranged);
+        let mut reads: Vec<u64> = reads.collect();
+        reads.sort_unstable();
+        // A value near the end of a block takes a little of the next.
+        assert!(reads[reads.len() * 3 / 4] <= most && reads[reads.len() - 1] <= most + 10_000, "{codec}: {reads:?}");
+    }
 }
 
 #[test]
