@@ -99,7 +99,7 @@ pub(crate) fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-fn write_float<F: ryu::Float + Into<f64>>(value: F, out: &mut Vec<u8>) {
+pub(crate) fn write_float<F: ryu::Float + Into<f64>>(value: F, out: &mut Vec<u8>) {
     let mut buffer = ryu::Buffer::new();
     let text = match value.into() {
         f64::INFINITY => "Infinity",

@@ -10,6 +10,7 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use super::ATTRIBUTES;
 use super::built_in::Layout;
 use super::config::{ConfigError, DocMapping, FieldMapping, FieldType, Mode};
+use super::scan::Key;
 
 /// What the parsers need to know of an index. Build it once for each version of its configuration.
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub struct Mapping {
     time_column: usize,
     places: HashMap<Box<[u8]>, usize, RandomState>,
     pub(super) fields: Vec<FieldMapping>,
+    /// Each field's name as a document spells it.
+    pub(super) keys: Vec<Key>,
     pub(super) mode: Mode,
     pub(super) layout: Option<Layout>,
 }
@@ -35,6 +38,7 @@ impl Mapping {
             schema: Arc::new(Schema::new(columns)),
             time_column: places[mapping.timestamp_field.as_bytes()],
             places,
+            keys: fields.iter().map(|field| Key::new(&field.name)).collect(),
             fields,
             mode: mapping.mode,
             layout: Layout::of(mapping),

@@ -199,10 +199,7 @@ impl<'a> Column<'a> {
         out.push(b'"');
         let start = out.len();
         self.write_text(row, out);
-        if needs_escapes(&out[start..]) {
-            let text = out.split_off(start);
-            write_escaped(&text, out);
-        }
+        escape_from(start, out);
         out.push(b'"');
     }
 }
@@ -252,7 +249,7 @@ fn write_millis(plain: &Plain, row: usize, out: &mut Vec<u8>) {
 }
 
 #[inline]
-fn write_utf8(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_utf8(text: &[u8], out: &mut Vec<u8>) {
     out.reserve(text.len() + 2);
     out.push(b'"');
     if needs_escapes(text) {
@@ -261,6 +258,14 @@ fn write_utf8(text: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(text);
     }
     out.push(b'"');
+}
+
+/// Turns the text from `start` on into the inside of a JSON string.
+pub(crate) fn escape_from(start: usize, out: &mut Vec<u8>) {
+    if needs_escapes(&out[start..]) {
+        let text = out.split_off(start);
+        write_escaped(&text, out);
+    }
 }
 
 /// Looks at eight bytes at a time; the last eight overlap the ones before.
