@@ -76,11 +76,11 @@ pub fn write(folder: &Path, rows: u64, progress: &dyn Progress) -> anyhow::Resul
 fn add_listens(user: u64, rows: u64, random: &mut SmallRng, listens: &mut Vec<Listen>) {
     let mut at_ms = START_MS;
     for _ in 0..rows {
-        at_ms += 1000 * random.random_range(400..130_000);
-        let track =
-            [MOODS[random.random_range(0..MOODS.len())], THINGS[random.random_range(0..THINGS.len())]].join(" ");
-        let skipped = random.random_bool(0.2);
-        let duration_ms = random.random_range(if skipped { 1_000..30_000 } else { 120_000..360_000 });
+        at_ms += random.random_range(400_000..130_000_000);
+        let number = random.random_range(0..MOODS.len() * THINGS.len());
+        let track = [MOODS[number % MOODS.len()], THINGS[number / MOODS.len()]].join(" ");
+        let (length_ms, skipped) = (120_000 + 937 * number as i64, random.random_bool(0.2));
+        let duration_ms = if skipped { random.random_range(1_000..30_000) } else { length_ms };
         listens.push(Listen { user, at_ms, track, duration_ms, skipped });
     }
 }
