@@ -12,6 +12,7 @@ mod metrics;
 mod render;
 mod serve;
 mod source;
+mod table;
 mod text;
 
 use std::io::Write;

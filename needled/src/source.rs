@@ -5,7 +5,9 @@ use clap::{Args, ValueEnum};
 use needle::folder::Folder;
 use needle::origin::{Origin, OriginSpec};
 use needle::store::{Location, Stores};
-use needle::{Error, Indexer, Settings};
+use needle::{Indexer, Settings};
+
+use crate::table::TableFlags;
 
 /// The flags that name an origin.
 #[derive(Args, Clone, Default)]
@@ -14,25 +16,28 @@ pub struct SourceFlags {
     /// Parquet to index: a file, folder, glob or object-store URL
     #[arg(long, value_name = "PATH")]
     pub data: Option<String>,
+
+    #[command(flatten)]
+    pub table: TableFlags,
 }
 
 impl SourceFlags {
     /// The origin that the flags name, if they name one.
     pub fn spec(&self) -> needle::Result<Option<OriginSpec>> {
-        Ok(self.data.clone().map(|data| OriginSpec::Folder { data }))
+        Ok(self.table.spec()?.or(self.data.clone().map(|data| OriginSpec::Folder { data })))
     }
 
     /// Opens the origin that the flags name, or else the one that `index` was built from.
-    pub fn open(&self, stores: &Stores, index: &Location) -> needle::Result<Box<dyn Origin>> {
+    pub fn open(&self, stores: &Stores, index: &Location, allow_empty: bool) -> needle::Result<Box<dyn Origin>> {
         let spec = match self.spec()? {
             Some(spec) => spec,
             None => Indexer::new(stores, index.clone()).origin()?,
         };
         match spec {
-            OriginSpec::Folder { data } => Ok(Box::new(Folder::new(stores, &data, Some(index))?)),
-            OriginSpec::Table { .. } => Err(Error::Settings(
-                "this index follows a table, which needs a build with the `iceberg` feature".into(),
-            )),
+            OriginSpec::Folder { data } => {
+                Ok(Box::new(Folder::new(stores, &data, Some(index))?.allow_empty(allow_empty)))
+            }
+            OriginSpec::Table { settings } => self.table.open(stores, settings),
         }
     }
 }

@@ -6,6 +6,7 @@ use crate::support::*;
 
 const OPERATIONS: &str = include_str!("../../OPERATIONS.md");
 const COMMANDS: &str = include_str!("../../docs/commands.md");
+const TABLES: &str = include_str!("../../docs/iceberg.md");
 
 fn words<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-');
@@ -34,8 +35,8 @@ fn every_command_has_an_example_and_every_flag_is_documented() {
         let help = scratch.run(&format!("{command} --help"));
         assert_mentions(&help, &["Example"]);
         assert_mentions(COMMANDS, &[&format!("needle {command}")]);
-        let page = if command == "daemon" { OPERATIONS } else { COMMANDS };
-        let missing: Vec<_> = words(&help, "--").difference(&words(page, "--")).copied().collect();
+        let page = [if command == "daemon" { OPERATIONS } else { COMMANDS }, TABLES].concat();
+        let missing: Vec<_> = words(&help, "--").difference(&words(&page, "--")).copied().collect();
         assert!(missing.is_empty(), "needle {command} has the undocumented {missing:?}");
     }
 }

@@ -51,7 +51,7 @@ impl Build {
     pub fn run(self) -> anyhow::Result<()> {
         let started = Instant::now();
         let (stores, index) = self.index.locate()?;
-        let origin = self.source.open(&stores, &index)?;
+        let origin = self.source.open(&stores, &index, self.allow_empty)?;
         let Build { skip_unreadable, allow_empty, rebuild, .. } = self;
         let options = RefreshOptions { skip_unreadable, allow_empty, rebuild, keep_replaced: false };
         let report =

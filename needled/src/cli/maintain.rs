@@ -10,6 +10,7 @@ use super::output::{OutputFlags, count, problems, size};
 use super::table::{Grid, pairs};
 use super::{Bars, IndexFlag};
 use crate::source::SourceFlags;
+use crate::table::TableFlags;
 
 /// Summarize an index
 #[derive(Args)]
@@ -86,7 +87,9 @@ pub struct Verify {
 impl Verify {
     pub fn run(self) -> anyhow::Result<()> {
         let (stores, index) = self.index.locate()?;
-        let report = Indexer::new(&stores, index).verify(&Bars::default())?;
+        let indexer = Indexer::new(&stores, index);
+        let _access = indexer.origin().ok().and_then(|origin| TableFlags::default().access(&stores, &origin));
+        let report = indexer.verify(&Bars::default())?;
         self.output.report(&report, |report| {
             let checked =
                 format!("Checked {} and {}", count(report.files, "data file"), count(report.fragments, "fragment"));
@@ -125,7 +128,7 @@ pub struct Forget {
 impl Forget {
     pub fn run(self) -> anyhow::Result<()> {
         let (stores, index) = self.index.locate()?;
-        let origin = SourceFlags::default().open(&stores, &index)?;
+        let origin = SourceFlags::default().open(&stores, &index, false)?;
         let report = Indexer::new(&stores, index).forget(&*origin, &self.key, self.undo, &Bars::default())?;
         const KEPT: &str = "The data files still hold the rows: rewrite those to erase them.";
         if self.output.is_json() && !self.undo {

@@ -23,6 +23,13 @@ Examples:
   needle index --data listens/ --index idx --key-column user_id
   needle query ada --index idx";
 
+const TABLE_EXAMPLES: &str = "\
+Examples:
+  needle iceberg-index --table s3://lake/db/listens --index idx --key-column user_id
+  needle iceberg-index --catalog rest --rest-uri https://catalog.example.com \\
+      --namespace db --table-name listens --index idx --key-column user_id
+  needle index --index idx    # later: reads only what has been committed since";
+
 /// Key lookups on unmodified Parquet files
 #[derive(Parser)]
 #[command(name = "needle", version, after_help = EXAMPLES)]
@@ -35,6 +42,8 @@ pub struct Cli {
 enum Command {
     Demo(demo::Demo),
     Index(build::Build),
+    #[command(about = "Build an index over an Iceberg table, or bring it up to date", after_help = TABLE_EXAMPLES)]
+    IcebergIndex(build::Build),
     Query(query::QueryKeys),
     Explain(query::Explain),
     Stats(maintain::Stats),
@@ -49,7 +58,7 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         match self.command {
             Command::Demo(command) => command.run(),
-            Command::Index(command) => command.run(),
+            Command::Index(command) | Command::IcebergIndex(command) => command.run(),
             Command::Query(command) => command.run(),
             Command::Explain(command) => command.run(),
             Command::Stats(command) => command.run(),

@@ -12,6 +12,7 @@ use super::IndexFlag;
 use super::output::{self, OutputFlags, count, size, time};
 use super::table::{Grid, pairs};
 use crate::render::{self, DEFAULT_MAX_LIMIT, Found, Lookup};
+use crate::table::TableFlags;
 use crate::{flags, text};
 
 /// Print a key's rows
@@ -137,7 +138,9 @@ impl QueryKeys {
             None => Vec::from_iter(self.key),
         };
         let lookup = Lookup { keys, batch: self.keys_file.is_some(), query: self.rows.query(), ..Lookup::default() };
-        let snapshot = self.index.open()?.snapshot();
+        let index = self.index.open()?;
+        let snapshot = index.snapshot();
+        let _access = TableFlags::default().access(index.location().stores(), snapshot.origin());
         let (control, started) = (Control::default(), Instant::now());
         let answer = snapshot.lookup(&lookup.keys, &lookup.query, &control)?;
         warn_of_slips(&lookup, &answer);

@@ -92,11 +92,16 @@ impl Keeper {
     }
 
     /// Starts the thread, which runs until the process ends. `first` is the refresh that came before serving.
-    pub fn start(self, first: Option<RefreshReport>) -> std::io::Result<()> {
+    /// `held` lives as long as the thread.
+    pub fn start(self, first: Option<RefreshReport>, held: impl Send + 'static) -> std::io::Result<()> {
         if let Some(report) = first {
             self.note(report);
         }
-        std::thread::Builder::new().name("keeper".into()).spawn(move || self.run()).map(drop)
+        let keep = move || {
+            let _held = held;
+            self.run();
+        };
+        std::thread::Builder::new().name("keeper".into()).spawn(keep).map(drop)
     }
 
     fn run(mut self) {

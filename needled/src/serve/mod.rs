@@ -166,9 +166,10 @@ impl Daemon {
             let mut follower = follows.then(|| self.follower(&options.stores, path)).transpose()?;
             let first = follower.as_mut().map(Follower::first_refresh).transpose()?;
             let index = Index::open_with(path, options.clone())?;
+            let access = (!follows).then(|| self.source.table.access(&options.stores, index.snapshot().origin()));
             let (served, nudges) = Served::new(name.clone(), index, follows, self.max_staleness);
             let keeper = Keeper::new(served.clone(), nudges, follower, self.refresh, meters.clone());
-            keeper.start(first).context("cannot start a thread")?;
+            keeper.start(first, access).context("cannot start a thread")?;
             Ok(served)
         };
         self.index.iter().map(open).collect()
@@ -176,7 +177,7 @@ impl Daemon {
 
     fn follower(&self, stores: &Stores, index: &str) -> needle::Result<Follower> {
         let location = stores.locate(index)?;
-        let origin = self.source.open(stores, &location)?;
+        let origin = self.source.open(stores, &location, self.allow_empty)?;
         // A file that is still being written must not hold back the others. The next refresh tries it again.
         let options = RefreshOptions {
             skip_unreadable: true,
