@@ -9,6 +9,8 @@ mod flags;
 mod listen;
 mod log;
 mod metrics;
+#[cfg(feature = "lake")]
+mod query_port;
 mod render;
 mod serve;
 mod source;

@@ -42,6 +42,16 @@ impl Metrics {
         register(&self.debug, PullingGauge::new(name, help, Box::new(move || read() as f64)));
     }
 
+    /// An open figure that is read at each scrape: a counter if its name ends in `_total`, else a gauge.
+    #[cfg(feature = "lake")]
+    pub fn publish(&self, name: &str, help: &str, read: impl Fn() -> u64 + Send + Sync + 'static) {
+        let gauge = PullingGauge::new(name, help, Box::new(move || read() as f64));
+        match name.ends_with("_total") {
+            true => drop(register(&self.counters, gauge.map(PullingCounter))),
+            false => drop(register(&self.counters, gauge)),
+        }
+    }
+
     /// A family of latency histograms, with buckets that double from 25 µs to 52 s.
     pub fn latencies(&self, name: &str, help: &str, labels: &[&str]) -> HistogramVec {
         let buckets = (0..22).map(|doublings| f64::from(25 << doublings) / 1e6).collect();
@@ -56,6 +66,31 @@ impl Metrics {
     /// The gauges and histograms, as Prometheus text.
     pub fn debug_text(&self) -> prometheus::Result<String> {
         TextEncoder::new().encode_to_string(&self.debug.gather())
+    }
+}
+
+/// A counter that something else keeps.
+#[cfg(feature = "lake")]
+#[derive(Clone)]
+struct PullingCounter(PullingGauge);
+
+#[cfg(feature = "lake")]
+impl Collector for PullingCounter {
+    fn desc(&self) -> Vec<&prometheus::core::Desc> {
+        self.0.desc()
+    }
+
+    fn collect(&self) -> Vec<prometheus::proto::MetricFamily> {
+        let mut families = self.0.collect();
+        for family in &mut families {
+            family.set_field_type(prometheus::proto::MetricType::COUNTER);
+            for metric in family.mut_metric() {
+                let mut counter = prometheus::proto::Counter::default();
+                counter.set_value(metric.get_gauge().get_value());
+                metric.set_counter(counter);
+            }
+        }
+        families
     }
 }
 

@@ -22,10 +22,15 @@ use super::{Lake, Shared, keys};
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 
 impl Lake {
-    /// Syncs the WAL, and commits what it holds if this process commits at all. For the end of a process.
+    /// Makes every acknowledged row durable, those of [`CommitMode::Auto`](super::CommitMode::Auto) too.
+    pub fn sync(&self) -> Result<()> {
+        self.shared.wal.sync().map_err(wal_failed)
+    }
+
+    /// Commits every buffered row, if this process commits at all. For the end of a process.
     pub fn flush(&self) -> Result<()> {
         let shared = &*self.shared;
-        shared.wal.sync().map_err(wal_failed)?;
+        self.sync()?;
         if shared.options.commit_every.is_none() {
             return Ok(());
         }

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clap::{Args, ValueEnum};
-use needle::{Answer, Budget, Control, Snapshot};
+use needle::{Answer, Budget, Control};
 
 use super::error::ApiError;
+use super::indexes::Version;
 use super::meters::Meters;
 use crate::flags;
 use crate::listen::charged;
 use crate::render::{self, DEFAULT_MAX_LIMIT, Found, Lookup};
-use crate::serve::Served;
 
 /// The bounds on lookups, and the form of their rows.
 #[derive(Args, Clone)]
@@ -56,11 +56,11 @@ impl Runner {
     }
 
     /// The body of a query or a batch. One that meets a stale file is run once more if a newer index comes quickly.
-    pub async fn rows(&self, index: &Served, lookup: Lookup, started: Instant) -> Result<Bytes, ApiError> {
-        let (lookup, snapshot) = (Arc::new(self.bounded(lookup)), index.snapshot());
-        match self.run(&snapshot, &lookup, started).await {
+    pub async fn rows(&self, index: Version, lookup: Lookup, started: Instant) -> Result<Bytes, ApiError> {
+        let lookup = Arc::new(self.bounded(lookup));
+        match self.run(&index, &lookup, started).await {
             Err(stale @ ApiError::Stale(_)) => {
-                let Some(newer) = index.catch_up(&snapshot, started + self.flags.timeout).await else {
+                let Some(newer) = index.catch_up(started + self.flags.timeout).await else {
                     return Err(stale);
                 };
                 self.meters.retried.inc();
@@ -71,10 +71,10 @@ impl Runner {
     }
 
     /// The body of an explain.
-    pub async fn explain(&self, index: &Served, lookup: Lookup, started: Instant) -> Result<Bytes, ApiError> {
-        let (lookup, snapshot) = (self.bounded(lookup), index.snapshot());
+    pub async fn explain(&self, index: Version, lookup: Lookup, started: Instant) -> Result<Bytes, ApiError> {
+        let lookup = self.bounded(lookup);
         self.offload(self.control(started), started, move |control| {
-            let plan = snapshot.explain(&lookup.keys[0], &lookup.query, control)?;
+            let plan = index.explain(&lookup, control)?;
             let body = render::explain(&lookup, &plan).to_string().into_bytes();
             let reservation = control.budget.reserve(body.len() as u64)?;
             Ok(charged(body, reservation))
@@ -98,22 +98,22 @@ impl Runner {
         }
     }
 
-    async fn run(&self, snapshot: &Arc<Snapshot>, lookup: &Arc<Lookup>, started: Instant) -> Result<Bytes, ApiError> {
+    async fn run(&self, index: &Version, lookup: &Arc<Lookup>, started: Instant) -> Result<Bytes, ApiError> {
         let control = self.control(started);
         let now = Instant::now();
         if self.pace.allows_inline(now) {
-            let quick = snapshot.lookup_if_quick(&lookup.keys, &lookup.query, &control);
+            let quick = index.lookup_if_quick(lookup, &control);
             self.pace.record(now, now.elapsed());
             if let Some(answer) = quick? {
-                return body(snapshot, lookup, &answer, &control, &self.meters, started);
+                return body(index, lookup, &answer, &control, &self.meters, started);
             }
         }
         self.meters.offloaded.inc();
-        let (snapshot, lookup, meters) = (snapshot.clone(), lookup.clone(), self.meters.clone());
+        let (index, lookup, meters) = (index.clone(), lookup.clone(), self.meters.clone());
         self.offload(control, started, move |control| {
-            let answer = snapshot.lookup(&lookup.keys, &lookup.query, control)?;
+            let answer = index.lookup(&lookup, control)?;
             control.check()?;
-            body(&snapshot, &lookup, &answer, control, &meters, started)
+            body(&index, &lookup, &answer, control, &meters, started)
         })
         .await
     }
@@ -136,7 +136,7 @@ impl Runner {
 }
 
 fn body(
-    snapshot: &Snapshot,
+    index: &Version,
     lookup: &Lookup,
     answer: &Answer,
     control: &Control,
@@ -144,7 +144,7 @@ fn body(
     started: Instant,
 ) -> Result<Bytes, ApiError> {
     let reservation = control.budget.reserve(0)?;
-    let body = Found { lookup, answer, index_version: snapshot.version(), started }.render(&reservation)?;
+    let body = Found { lookup, answer, index_version: index.name(), started }.render(&reservation)?;
     meters.lookup(body.rows, &answer.io);
     Ok(charged(body.bytes, reservation))
 }

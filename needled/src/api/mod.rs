@@ -1,6 +1,7 @@
 //! The lookup port: the routes of `HTTP.md`.
 
 mod error;
+mod indexes;
 mod lookup;
 mod meters;
 mod params;
@@ -17,15 +18,16 @@ use hyper::body::Incoming;
 use serde::Serialize;
 use serde_json::json;
 
+pub use indexes::Indexes;
 pub use lookup::LookupFlags;
 
-use crate::listen::{BodyReader, Handler, Refusal, Server, Token};
+use crate::listen::{BodyReader, Handler, Refusal, Server, Tokens};
 use crate::log::Throttle;
 use crate::metrics::{self, Metrics};
 use crate::render::{Format, Lookup};
-use crate::serve::Served;
 use crate::text::printable;
 use error::ApiError;
+use indexes::Version;
 use lookup::Runner;
 use meters::Meters;
 use params::Params;
@@ -39,9 +41,8 @@ type Response = http::Response<Full<Bytes>>;
 
 /// Serves lookups in some indexes.
 pub struct LookupApi {
-    /// The first is the default.
-    indexes: Vec<Arc<Served>>,
-    token: Option<Token>,
+    indexes: Indexes,
+    token: Option<Tokens>,
     runner: Runner,
     bodies: BodyReader,
     metrics: Metrics,
@@ -51,8 +52,8 @@ pub struct LookupApi {
 
 impl LookupApi {
     pub fn new(
-        indexes: Vec<Arc<Served>>,
-        token: Option<Token>,
+        indexes: Indexes,
+        token: Option<Tokens>,
         flags: LookupFlags,
         server: &Server,
         metrics: &Metrics,
@@ -76,7 +77,7 @@ impl LookupApi {
         let params = || Params::from_query(head.uri.query());
         match route {
             Route::Query => {
-                let (index, lookup) = self.resolve(&params(), false, &head.headers)?;
+                let (index, lookup) = self.resolve(&params(), false, &head.headers).await?;
                 self.rows(index, lookup, started).await
             }
             Route::Batch => {
@@ -85,43 +86,39 @@ impl LookupApi {
                     let body = self.bodies.read(body, MAX_BATCH_BYTES).await?;
                     let mut params = params();
                     params.add_json(&body)?;
-                    self.resolve(&params, true, &head.headers)?
+                    self.resolve(&params, true, &head.headers).await?
                 };
                 self.rows(index, lookup, Instant::now()).await
             }
             Route::Explain => {
-                let (index, lookup) = self.resolve(&params(), false, &head.headers)?;
+                let (index, lookup) = self.resolve(&params(), false, &head.headers).await?;
                 Ok(respond(JSON, self.runner.explain(index, lookup, started).await?))
             }
-            Route::Stats => json(&self.index(&params())?.snapshot().stats()),
-            Route::Indexes => {
-                json(&json!({"indexes": self.indexes.iter().map(|index| index.describe()).collect::<Vec<_>>()}))
-            }
+            Route::Stats => json(&self.indexes.current(params().index()?.as_deref()).await?.stats().await?),
+            Route::Indexes => json(&json!({"indexes": self.indexes.describe().await?})),
             Route::Health => json(&json!({"ok": true})),
-            Route::Ready if self.indexes.iter().all(|index| index.is_ready()) => json(&json!({"ok": true})),
-            Route::Ready => Err(ApiError::Unavailable("an index cannot be refreshed; /v1/indexes says why")),
+            Route::Ready => self.indexes.check_ready().await.and_then(|()| json(&json!({"ok": true}))),
             Route::Metrics => exposition(self.metrics.counters_text()),
             Route::DebugMetrics => exposition(self.metrics.debug_text()),
             Route::Unknown => Err(ApiError::NotFound("no such path")),
         }
     }
 
-    async fn rows(&self, index: &Served, lookup: Lookup, started: Instant) -> Result<Response, ApiError> {
+    async fn rows(&self, index: Version, lookup: Lookup, started: Instant) -> Result<Response, ApiError> {
         let content_type = if lookup.format == Format::Arrow { ARROW } else { JSON };
         Ok(respond(content_type, self.runner.rows(index, lookup, started).await?))
     }
 
-    fn resolve(&self, params: &Params, batch: bool, headers: &HeaderMap) -> Result<(&Served, Lookup), ApiError> {
-        let index = self.index(params)?;
+    async fn resolve(
+        &self,
+        params: &Params<'_>,
+        batch: bool,
+        headers: &HeaderMap,
+    ) -> Result<(Version, Lookup), ApiError> {
+        let index = self.indexes.current(params.index()?.as_deref()).await?;
         let lookup = params.lookup(batch, accepted_format(headers))?;
         index.check_fresh()?;
         Ok((index, lookup))
-    }
-
-    fn index(&self, params: &Params) -> Result<&Served, ApiError> {
-        let name = params.index()?;
-        let index = self.indexes.iter().find(|index| name.as_deref().is_none_or(|name| index.name() == name));
-        index.map(|index| &**index).ok_or(ApiError::NotFound("no such index; /v1/indexes lists them"))
     }
 
     fn fail(&self, route: Route, error: &ApiError) -> Response {

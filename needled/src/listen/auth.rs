@@ -42,7 +42,11 @@ impl TokenFlags {
 }
 
 /// A secret that is never empty. It has no `Debug` or `Display`, so that it cannot reach a log.
+#[derive(Clone)]
 pub struct Token(Box<[u8]>);
+
+/// One or more tokens, any of which lets a request in.
+pub struct Tokens(Vec<Token>);
 
 /// Why a request is not let in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,19 +65,43 @@ impl Token {
         Ok((!text.is_empty()).then(|| Token(text.as_bytes().into())))
     }
 
-    /// Checks a request's `Authorization` header.
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Denial> {
-        let header = headers.get(AUTHORIZATION).ok_or(Denial::Missing)?.as_bytes();
-        match header.split_at_checked("bearer ".len()) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") && self.is(token.trim_ascii()) => Ok(()),
-            _ => Err(Denial::Wrong),
-        }
-    }
-
     /// Takes a time that depends on the length of `offered` alone.
     fn is(&self, offered: &[u8]) -> bool {
         let same_length = offered.len().ct_eq(&self.0.len());
         offered.iter().zip(self.0.iter().cycle()).fold(same_length, |same, (a, b)| same & a.ct_eq(b)).into()
+    }
+}
+
+impl Tokens {
+    /// The tokens in a list with commas, unless it has none.
+    #[cfg(feature = "lake")]
+    pub fn new(list: &str) -> anyhow::Result<Option<Self>> {
+        let tokens = list.split(',').filter_map(|text| Token::new(text).transpose());
+        Ok(Tokens::of(tokens.collect::<anyhow::Result<Vec<_>>>()?))
+    }
+
+    /// These tokens, unless there are none.
+    pub fn of(tokens: impl IntoIterator<Item = Token>) -> Option<Self> {
+        Some(Tokens(tokens.into_iter().collect())).filter(|tokens| !tokens.0.is_empty())
+    }
+
+    #[cfg(feature = "lake")]
+    pub fn each(&self) -> impl Iterator<Item = Token> {
+        self.0.iter().cloned()
+    }
+
+    /// Checks a request's `Authorization` header.
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), Denial> {
+        let header = headers.get(AUTHORIZATION).ok_or(Denial::Missing)?.as_bytes();
+        match header.split_at_checked("bearer ".len()) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") && self.has(token.trim_ascii()) => Ok(()),
+            _ => Err(Denial::Wrong),
+        }
+    }
+
+    /// Compares with all, so that the time does not tell which one matched.
+    pub fn has(&self, offered: &[u8]) -> bool {
+        self.0.iter().fold(false, |found, token| found | token.is(offered))
     }
 }
 
@@ -83,7 +111,7 @@ mod tests {
 
     #[test]
     fn only_the_whole_token_under_the_bearer_scheme_passes() {
-        let token = Token::new(" abc\r\n").unwrap().unwrap();
+        let token = Tokens::of(Token::new(" abc\r\n").unwrap()).unwrap();
         let check = |value: &str| token.check(&HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())]));
         for right in ["Bearer abc", "bEARER abc", "Bearer   abc"] {
             assert_eq!(check(right), Ok(()), "{right}");

@@ -28,7 +28,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use auth::{Denial, Token, TokenFlags};
+pub use auth::{Denial, TokenFlags, Tokens};
 pub use body::{BodyError, BodyReader, charged};
 pub use options::{Endpoint, ListenFlags};
 

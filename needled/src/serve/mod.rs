@@ -1,6 +1,8 @@
 //! The daemon: its flags, its start and its end.
 
 mod keeper;
+#[cfg(feature = "lake")]
+mod lake;
 mod served;
 
 use std::sync::Arc;
@@ -13,9 +15,9 @@ use needle::{Cache, Index, OpenOptions, RefreshOptions};
 
 pub use served::Served;
 
-use crate::api::{LookupApi, LookupFlags};
+use crate::api::{Indexes, LookupApi, LookupFlags};
 use crate::flags;
-use crate::listen::{Endpoint, ListenFlags, Server, TokenFlags};
+use crate::listen::{Endpoint, ListenFlags, Server, TokenFlags, Tokens};
 use crate::metrics::Metrics;
 use crate::source::{ColumnFlags, SourceFlags};
 use keeper::{Follower, Keeper, KeeperMeters};
@@ -25,15 +27,21 @@ Examples:
   needled --index idx
   needled --data s3://lake/listens --key-column user_id --index idx
   needled --index users=idx/users --index events=idx/events
+  needled --lake lake
   curl 'http://127.0.0.1:7780/v1/query?key=ada'";
 
-/// Serve key lookups over HTTP
+/// Serve key lookups over HTTP, on indexes or on a lake that takes logs and traces
 #[derive(Parser, Clone)]
 #[command(name = "needled", version, after_help = EXAMPLES)]
 pub struct Daemon {
     /// The index to serve, a folder or an object-store URL; repeat as NAME=PATH to serve several
-    #[arg(long, env = "NEEDLE_INDEX", value_name = "[NAME=]PATH", required = true, value_parser = named_index)]
+    #[arg(long, env = "NEEDLE_INDEX", value_name = "[NAME=]PATH", value_parser = named_index)]
+    #[arg(required_unless_present = "lake")]
     index: Vec<NamedIndex>,
+
+    /// Take logs and traces into tables in this folder or at this object-store URL, and serve those
+    #[arg(long, value_name = "DIR_OR_URL", conflicts_with_all = ["index", "follow", "allow_empty", "full_index"])]
+    lake: Option<String>,
 
     /// The address to listen on; any but loopback needs TLS and a token
     #[arg(long, env = "NEEDLE_BIND", value_name = "HOST:PORT", default_value = "127.0.0.1:7780")]
@@ -85,6 +93,10 @@ pub struct Daemon {
 
     #[command(flatten)]
     listen: ListenFlags,
+
+    #[cfg(feature = "lake")]
+    #[command(flatten)]
+    lake_flags: lake::LakeFlags,
 }
 
 #[derive(Clone)]
@@ -120,9 +132,17 @@ impl Daemon {
     }
 
     async fn serve(self, announce: impl FnOnce(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        if let Some(lake) = &self.lake {
+            let names_files = self.source.spec()?.is_some() || self.columns != ColumnFlags::default();
+            ensure!(!names_files, "flags that choose data or columns are for --index; a lake's are in its configs");
+            #[cfg(feature = "lake")]
+            return self.serve_lake(lake).await;
+            #[cfg(not(feature = "lake"))]
+            bail!("--lake {lake} needs a build with the `lake` feature");
+        }
         let mut signals = Signals::catch()?;
         let metrics = Metrics::default();
-        let token = self.token.load()?;
+        let token = Tokens::of(self.token.load()?);
         let server = Server::new(self.listen.clone(), &metrics)?;
         let missing_credentials = token.is_none().then_some(TokenFlags::NAMES);
         let bound =
@@ -133,7 +153,7 @@ impl Daemon {
             opened = tokio::task::spawn_blocking(move || self.open_indexes(&meters)) => opened??,
             () = signals.next() => return Ok(()),
         };
-        announce(&server.serve(bound, LookupApi::new(indexes, token, lookups, &server, &metrics))?)?;
+        announce(&server.serve(bound, LookupApi::new(Indexes::Listed(indexes), token, lookups, &server, &metrics))?)?;
 
         signals.next().await;
         tracing::info!("shutting down");

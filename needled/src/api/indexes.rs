@@ -1,0 +1,159 @@
+//! What the lookup port serves: the indexes that it was given, or a lake's tables.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+#[cfg(feature = "lake")]
+use lake::engine::{self, Lake, Tenant, View};
+use needle::{Answer, Control, Explanation, Snapshot, Stats};
+use serde_json::Value;
+
+use super::error::ApiError;
+use crate::render::Lookup;
+use crate::serve::Served;
+
+const NO_SUCH_INDEX: ApiError = ApiError::NotFound("no such index; /v1/indexes lists them");
+
+pub enum Indexes {
+    /// The first is the default.
+    Listed(Vec<Arc<Served>>),
+    #[cfg(feature = "lake")]
+    Lake(Lake),
+}
+
+/// One version of an index.
+#[derive(Clone)]
+pub enum Version {
+    Listed(Arc<Served>, Arc<Snapshot>),
+    #[cfg(feature = "lake")]
+    Table(Arc<View>),
+}
+
+/// Runs the same call on either kind.
+macro_rules! on_rows {
+    ($version:expr, $rows:ident => $call:expr) => {
+        match $version {
+            Version::Listed(_, $rows) => $call,
+            #[cfg(feature = "lake")]
+            Version::Table($rows) => $call,
+        }
+    };
+}
+
+impl Indexes {
+    /// The current version of the index that a request names.
+    pub async fn current(&self, name: Option<&str>) -> Result<Version, ApiError> {
+        match self {
+            Indexes::Listed(indexes) => {
+                let index = indexes.iter().find(|index| name.is_none_or(|name| index.name() == name));
+                index.map(|index| Version::Listed(index.clone(), index.snapshot())).ok_or(NO_SUCH_INDEX)
+            }
+            #[cfg(feature = "lake")]
+            Indexes::Lake(lake) => {
+                let name = name.ok_or_else(|| ApiError::BadRequest("index is required on a lake".into()))?;
+                let (tenant, known) = (Tenant::default(), |view| Version::Table(Arc::new(view)));
+                if let Some(view) = lake.known_view(&tenant, name) {
+                    return Ok(known(view));
+                }
+                let (lake, name) = (lake.clone(), name.to_owned());
+                blocking(move || lake.view(&tenant, &name)).await.map(known)
+            }
+        }
+    }
+
+    /// The items of `/v1/indexes`.
+    pub async fn describe(&self) -> Result<Vec<Value>, ApiError> {
+        match self {
+            Indexes::Listed(indexes) => Ok(indexes.iter().map(|index| index.describe()).collect()),
+            #[cfg(feature = "lake")]
+            Indexes::Lake(lake) => {
+                let lake = lake.clone();
+                blocking(move || describe_tables(&lake, &Tenant::default())).await
+            }
+        }
+    }
+
+    pub async fn check_ready(&self) -> Result<(), ApiError> {
+        match self {
+            Indexes::Listed(indexes) if indexes.iter().all(|index| index.is_ready()) => Ok(()),
+            Indexes::Listed(_) => Err(ApiError::Unavailable("an index cannot be refreshed; /v1/indexes says why")),
+            #[cfg(feature = "lake")]
+            Indexes::Lake(lake) => {
+                let lake = lake.clone();
+                blocking(move || lake.check_catalog()).await
+            }
+        }
+    }
+}
+
+#[cfg(feature = "lake")]
+fn describe_tables(lake: &Lake, tenant: &Tenant) -> engine::Result<Vec<Value>> {
+    let mut items = Vec::new();
+    for config in lake.indexes(tenant)? {
+        let view = match lake.view(tenant, &config.index_id) {
+            Err(engine::Error::NotFound(_)) => continue,
+            view => view?,
+        };
+        let mut item = serde_json::json!(view.summary());
+        item["name"] = config.index_id.into();
+        item["index"] = view.status().location.into();
+        items.push(item);
+    }
+    Ok(items)
+}
+
+#[cfg(feature = "lake")]
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> engine::Result<T> + Send + 'static) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?.map_err(|error| match error {
+        engine::Error::NotFound(_) => NO_SUCH_INDEX,
+        engine::Error::Unavailable(_) => ApiError::Unavailable("the lake's catalog or storage is unavailable"),
+        error => ApiError::internal(error),
+    })
+}
+
+impl Version {
+    /// The value of `index_version`.
+    pub fn name(&self) -> &str {
+        on_rows!(self, rows => rows.version())
+    }
+
+    pub fn lookup(&self, lookup: &Lookup, control: &Control) -> needle::Result<Answer> {
+        on_rows!(self, rows => rows.lookup(&lookup.keys, &lookup.query, control))
+    }
+
+    pub fn lookup_if_quick(&self, lookup: &Lookup, control: &Control) -> needle::Result<Option<Answer>> {
+        on_rows!(self, rows => rows.lookup_if_quick(&lookup.keys, &lookup.query, control))
+    }
+
+    pub fn explain(&self, lookup: &Lookup, control: &Control) -> needle::Result<Explanation> {
+        on_rows!(self, rows => rows.explain(&lookup.keys[0], &lookup.query, control))
+    }
+
+    pub async fn stats(self) -> Result<Stats, ApiError> {
+        match self {
+            Version::Listed(_, snapshot) => Ok(snapshot.stats()),
+            #[cfg(feature = "lake")]
+            Version::Table(view) => blocking(move || Ok(view.stats()?)).await,
+        }
+    }
+
+    /// Fails if its rows can no longer be vouched for.
+    pub fn check_fresh(&self) -> needle::Result<()> {
+        self.followed().map_or(Ok(()), |(index, _)| index.check_fresh())
+    }
+
+    /// A version in which a changed file is indexed again, if one comes before `deadline`.
+    pub async fn catch_up(&self, deadline: Instant) -> Option<Version> {
+        let (index, stale) = self.followed()?;
+        Some(Version::Listed(index.clone(), index.catch_up(stale, deadline).await?))
+    }
+
+    /// An index of files that others write. A lake's own never change.
+    fn followed(&self) -> Option<(&Arc<Served>, &Snapshot)> {
+        match self {
+            Version::Listed(index, snapshot) => Some((index, snapshot)),
+            #[cfg(feature = "lake")]
+            Version::Table(_) => None,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! `needled --lake`: its flags, its listeners, its start and its end.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Args, ValueEnum};
+use lake::engine::{Lake, Options, Stats};
+use needle::Cache;
+use needle::store::Stores;
+
+use super::{Daemon, Signals};
+use crate::api::{Indexes, LookupApi};
+use crate::flags;
+use crate::listen::{Bound, Endpoint, Server, Tokens};
+use crate::metrics::Metrics;
+use crate::query_port::QueryPort;
+
+/// How long the last commit may take. What it leaves is in the WAL, and is committed at the next start.
+const LAST_COMMIT: Duration = Duration::from_secs(15);
+
+/// The flags that only a lake has.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Lake")]
+pub struct LakeFlags {
+    /// The local folder for the WAL and the catalog; required with a URL [default: <LAKE>/_needle]
+    #[arg(long, value_name = "DIR", requires = "lake")]
+    data_dir: Option<PathBuf>,
+
+    /// What this process does
+    #[arg(long, value_delimiter = ',', default_value = "ingest,query,compact", ignore_case = true, requires = "lake")]
+    roles: Vec<Role>,
+
+    /// The address for managing indexes and templates
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8089", requires = "lake")]
+    query_bind: String,
+
+    /// Bearer tokens, separated by commas, for that address and for lookups; prefer the variable
+    #[arg(long, env = "NEEDLE_QUERY_TOKEN", value_name = "TOKENS", hide_env_values = true, allow_hyphen_values = true)]
+    query_token: Option<String>,
+
+    /// Make an index with the columns of `events` for a write that matches no index and no template
+    #[arg(long, requires = "lake")]
+    auto_create: bool,
+
+    /// Bytes of uncommitted rows, over all tables; with them full, writes get 503
+    #[arg(long, env = "NEEDLE_WAL_BUFFER_BYTES", value_name = "BYTES", default_value = "256MiB", value_parser = some_bytes)]
+    wal_buffer_bytes: u64,
+
+    /// Seconds between commits
+    #[arg(long, env = "NEEDLE_COMMIT_SECS", value_name = "SECS", default_value = "5", value_parser = flags::seconds)]
+    commit_secs: Duration,
+
+    /// Seconds between sweeps for files that nothing needs
+    #[arg(long, env = "NEEDLE_SWEEP_SECS", value_name = "SECS", default_value = "5", value_parser = flags::seconds)]
+    sweep_secs: Duration,
+
+    /// Seconds that a dropped index's files stay
+    #[arg(long, env = "NEEDLE_DROP_GRACE_SECS", value_name = "SECS", default_value = "3600", value_parser = delay)]
+    drop_grace_secs: Duration,
+
+    /// Seconds that a snapshot stays readable after the next one replaces it
+    #[arg(long, env = "NEEDLE_SNAPSHOT_RETAIN_SECS", value_name = "SECS", default_value = "3600", value_parser = delay)]
+    snapshot_retain_secs: Duration,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+enum Role {
+    /// Take rows, and commit them
+    Ingest,
+    /// Serve lookups, and manage indexes
+    Query,
+    /// Delete files that nothing needs
+    Compact,
+}
+
+fn some_bytes(text: &str) -> Result<u64, &'static str> {
+    flags::bytes(text).and_then(|bytes| if bytes > 0 { Ok(bytes) } else { Err("give more than 0 bytes") })
+}
+
+fn delay(text: &str) -> Result<Duration, &'static str> {
+    if text.parse() == Ok(0.0) { Ok(Duration::ZERO) } else { flags::seconds(text) }
+}
+
+/// Claims the addresses of the roles that run.
+struct Binder<'a> {
+    server: &'a Server,
+    roles: &'a [Role],
+    any_credentials: bool,
+}
+
+impl Binder<'_> {
+    fn bind(&self, role: Role, endpoint: Endpoint) -> anyhow::Result<Option<Bound>> {
+        if !self.roles.contains(&role) {
+            return Ok(None);
+        }
+        if let Some(missing) = endpoint.missing_credentials.filter(|_| self.any_credentials) {
+            bail!("once one listener has credentials, all need them; give the {} listener {missing}", endpoint.name);
+        }
+        self.server.bind(&endpoint).map(Some)
+    }
+}
+
+impl Daemon {
+    pub(super) async fn serve_lake(&self, lake: &str) -> anyhow::Result<()> {
+        let (flags, mut signals, metrics) = (&self.lake_flags, Signals::catch()?, Metrics::default());
+        let server = Server::new(self.listen.clone(), &metrics)?;
+        let query_tokens = Tokens::new(flags.query_token.as_deref().unwrap_or_default())?;
+        let lookup_tokens = Tokens::of(query_tokens.iter().flat_map(Tokens::each).chain(self.token.load()?));
+
+        let binder = Binder { server: &server, roles: &flags.roles, any_credentials: lookup_tokens.is_some() };
+        let missing_credentials = query_tokens.is_none().then_some("a token (--query-token or NEEDLE_QUERY_TOKEN)");
+        let query = Endpoint { name: "query", flag: "--query-bind", address: &flags.query_bind, missing_credentials };
+        let lookup = Endpoint { name: "lookup", flag: "--bind", address: &self.bind, missing_credentials };
+        let (query, lookup) = (binder.bind(Role::Query, query)?, binder.bind(Role::Query, lookup)?);
+
+        let options = self.lake_options(lake)?;
+        let lake = tokio::select! {
+            opened = tokio::task::spawn_blocking(|| Lake::open(options)) => opened??,
+            () = signals.next() => return Ok(()),
+        };
+        watch(&lake, &metrics);
+        if let Some((query, lookup)) = query.zip(lookup) {
+            let indexes = Indexes::Lake(lake.clone());
+            server.serve(lookup, LookupApi::new(indexes, lookup_tokens, self.lookups.clone(), &server, &metrics))?;
+            server.serve(query, QueryPort::new(lake.clone(), query_tokens, &server, &metrics))?;
+        }
+
+        signals.next().await;
+        tracing::info!("shutting down");
+        server.shut_down(signals.next()).await;
+        close(lake, signals.next()).await
+    }
+
+    fn lake_options(&self, lake: &str) -> anyhow::Result<Options> {
+        let (flags, lake) = (&self.lake_flags, Stores::default().locate(lake)?);
+        let data_dir = flags.data_dir.clone().or_else(|| Some(lake.as_local()?.join("_needle")));
+        let data_dir = data_dir.context("a lake on an object store needs --data-dir, a local folder for its WAL")?;
+        let mut options = Options {
+            commit_every: flags.roles.contains(&Role::Ingest).then_some(flags.commit_secs),
+            sweep_every: flags.roles.contains(&Role::Compact).then_some(flags.sweep_secs),
+            drop_grace: flags.drop_grace_secs,
+            snapshot_retention: flags.snapshot_retain_secs,
+            auto_create: flags.auto_create,
+            cache: Cache::new(self.cache_bytes),
+            index_cache_bytes: self.index_cache_bytes,
+            ..Options::new(lake, std::path::absolute(data_dir)?)
+        };
+        options.wal.buffer_bytes = flags.wal_buffer_bytes;
+        Ok(options)
+    }
+}
+
+/// Syncs the WAL, then commits it unless that takes too long or `hurry` completes.
+async fn close(lake: Lake, hurry: impl Future) -> anyhow::Result<()> {
+    let synced = lake.clone();
+    tokio::task::spawn_blocking(move || synced.sync()).await??;
+    let left = "the next start commits what is left in the WAL";
+    tokio::select! {
+        flushed = tokio::task::spawn_blocking(move || lake.flush()) => {
+            flushed?.unwrap_or_else(|error| tracing::warn!("cannot commit: {error}; {left}"));
+        }
+        _ = tokio::time::timeout(LAST_COMMIT, hurry) => tracing::warn!("not waiting for the last commit; {left}"),
+    }
+    Ok(())
+}
+
+fn watch(lake: &Lake, metrics: &Metrics) {
+    type Read = fn(Stats) -> u64;
+    let figures: [(&str, &str, Read); 9] = [
+        ("needle_lake_commits_total", "Commits of buffered rows.", |stats| stats.commits),
+        ("needle_lake_commit_failures_total", "Tries at a commit that failed.", |stats| stats.failed_commits),
+        ("needle_lake_committed_rows_total", "Rows committed.", |stats| stats.committed_rows),
+        ("needle_lake_refused_writes_total", "Writes refused for a full buffer.", |stats| stats.refused_writes),
+        ("needle_wal_appends_total", "Requests written to the WAL.", |stats| stats.wal.appends),
+        ("needle_wal_written_bytes_total", "Bytes written to the WAL.", |stats| stats.wal.bytes_written),
+        ("needle_wal_syncs_total", "Group commits of the WAL.", |stats| stats.wal.syncs),
+        ("needle_wal_failures_total", "Writes and fsyncs of the WAL that failed.", |stats| stats.wal.failures),
+        ("needle_wal_buffered_bytes", "Bytes of uncommitted rows.", |stats| stats.buffered_bytes),
+    ];
+    for (name, help, read) in figures {
+        let lake = lake.clone();
+        metrics.publish(name, help, move || read(lake.stats()));
+    }
+}
