@@ -40,6 +40,11 @@ impl Budget {
         Budget { limit: Some(limit), used: Arc::default() }
     }
 
+    /// The same budget, for work that gives way: it is refused once the limit over `divisor` is reserved.
+    pub fn share(&self, divisor: u64) -> Self {
+        Budget { limit: self.limit.map(|limit| limit / divisor), used: self.used.clone() }
+    }
+
     /// The bytes reserved now.
     pub fn used(&self) -> u64 {
         self.used.load(Relaxed)

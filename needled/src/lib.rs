@@ -6,6 +6,8 @@
 mod api;
 mod cli;
 mod flags;
+#[cfg(feature = "lake")]
+mod ingest;
 mod listen;
 mod log;
 mod metrics;

@@ -11,6 +11,8 @@ use tokio::time::{Instant, timeout_at};
 
 /// Each time this many bytes of a body arrive, its client earns one more second.
 const SLOWEST_BYTES_PER_SECOND: f64 = 65_536.0;
+/// A body's buffer grows toward its claimed length by this factor, so that little is copied twice.
+const TRUSTED_GROWTH: usize = 16;
 
 /// Bytes that keep their reservation until the last of them is dropped, which for a response is once it is written.
 pub fn charged(bytes: Vec<u8>, reservation: Reservation) -> Bytes {
@@ -48,27 +50,60 @@ pub struct BodyReader {
 }
 
 impl BodyReader {
+    /// The same, with bodies counted against `budget`.
+    #[cfg(feature = "lake")]
+    pub fn within(self, budget: Budget) -> Self {
+        BodyReader { budget, ..self }
+    }
+
     /// Reads a body of at most `max_bytes`. Only bytes that have arrived are reserved, never a claimed length.
-    pub async fn read(&self, mut body: Incoming, max_bytes: usize) -> Result<Bytes, BodyError> {
+    pub async fn read(&self, body: Incoming, max_bytes: usize) -> Result<Bytes, BodyError> {
+        let reservation = self.budget.reserve(0).map_err(|_| BodyError::Busy)?;
+        let claimed = body.size_hint().lower() as usize;
+        let mut bytes = Vec::new();
+        self.receive(body, max_bytes, |data| {
+            reservation.grow(data.len() as u64).map_err(|_| BodyError::Busy)?;
+            let needed = bytes.len() + data.len();
+            if needed > bytes.capacity() && needed <= claimed {
+                bytes.reserve_exact(claimed.min(needed * TRUSTED_GROWTH) - bytes.len());
+            }
+            bytes.extend_from_slice(data);
+            Ok(())
+        })
+        .await?;
+        Ok(charged(bytes, reservation))
+    }
+
+    /// Reads a body of at most `max_bytes`, and keeps none of it.
+    #[cfg(feature = "lake")]
+    pub async fn skip(&self, body: Incoming, max_bytes: usize) -> Result<(), BodyError> {
+        self.receive(body, max_bytes, |_| Ok(())).await
+    }
+
+    async fn receive(
+        &self,
+        mut body: Incoming,
+        max_bytes: usize,
+        mut take: impl FnMut(&[u8]) -> Result<(), BodyError>,
+    ) -> Result<(), BodyError> {
         if body.size_hint().lower() > max_bytes as u64 {
             return Err(BodyError::TooLarge(max_bytes));
         }
-        let reservation = self.budget.reserve(0).map_err(|_| BodyError::Busy)?;
         let deadline = Instant::now() + self.patience;
-        let mut bytes = Vec::new();
+        let mut received = 0;
         loop {
-            let earned = Duration::from_secs_f64(bytes.len() as f64 / SLOWEST_BYTES_PER_SECOND);
+            let earned = Duration::from_secs_f64(received as f64 / SLOWEST_BYTES_PER_SECOND);
             let Ok(frame) = timeout_at(deadline + earned, body.frame()).await else {
                 self.timeouts.inc();
                 return Err(BodyError::TooSlow);
             };
-            let Some(frame) = frame else { return Ok(charged(bytes, reservation)) };
+            let Some(frame) = frame else { return Ok(()) };
             if let Some(data) = frame.map_err(|_| BodyError::Broken)?.data_ref() {
-                if bytes.len() + data.len() > max_bytes {
+                received += data.len();
+                if received > max_bytes {
                     return Err(BodyError::TooLarge(max_bytes));
                 }
-                reservation.grow(data.len() as u64).map_err(|_| BodyError::Busy)?;
-                bytes.extend_from_slice(data);
+                take(data)?;
             }
         }
     }

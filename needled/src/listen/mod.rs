@@ -135,6 +135,12 @@ impl Server {
         &self.0.budget
     }
 
+    /// Cancelled when no more requests are taken. A response that has no end of its own must end then.
+    #[cfg(feature = "lake")]
+    pub fn draining(&self) -> CancellationToken {
+        self.0.draining.child_token()
+    }
+
     /// Reads request bodies within the server's limits.
     pub fn body_reader(&self) -> BodyReader {
         let timeouts = self.0.meters.timeouts.with_label_values(&[activity::Phase::Body.label()]);

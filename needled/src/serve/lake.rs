@@ -12,6 +12,7 @@ use needle::store::Stores;
 use super::{Daemon, Signals};
 use crate::api::{Indexes, LookupApi};
 use crate::flags;
+use crate::ingest::{IngestFlags, IngestPort, Intake};
 use crate::listen::{Bound, Endpoint, Server, Tokens};
 use crate::metrics::Metrics;
 use crate::query_port::QueryPort;
@@ -62,6 +63,9 @@ pub struct LakeFlags {
     /// Seconds that a snapshot stays readable after the next one replaces it
     #[arg(long, env = "NEEDLE_SNAPSHOT_RETAIN_SECS", value_name = "SECS", default_value = "3600", value_parser = delay)]
     snapshot_retain_secs: Duration,
+
+    #[command(flatten)]
+    ingest: IngestFlags,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -108,7 +112,10 @@ impl Daemon {
         let query_tokens = Tokens::new(flags.query_token.as_deref().unwrap_or_default())?;
         let lookup_tokens = Tokens::of(query_tokens.iter().flat_map(Tokens::each).chain(self.token.load()?));
 
-        let binder = Binder { server: &server, roles: &flags.roles, any_credentials: lookup_tokens.is_some() };
+        let ingest = flags.ingest.endpoint()?;
+        let any_credentials = lookup_tokens.is_some() || ingest.missing_credentials.is_none();
+        let binder = Binder { server: &server, roles: &flags.roles, any_credentials };
+        let ingest = binder.bind(Role::Ingest, ingest)?;
         let missing_credentials = query_tokens.is_none().then_some("a token (--query-token or NEEDLE_QUERY_TOKEN)");
         let query = Endpoint { name: "query", flag: "--query-bind", address: &flags.query_bind, missing_credentials };
         let lookup = Endpoint { name: "lookup", flag: "--bind", address: &self.bind, missing_credentials };
@@ -120,6 +127,10 @@ impl Daemon {
             () = signals.next() => return Ok(()),
         };
         watch(&lake, &metrics);
+        if let Some(ingest) = ingest {
+            let intake = Intake::new(&flags.ingest, lake.clone(), &server, &metrics)?;
+            server.serve(ingest, IngestPort::new(intake))?;
+        }
         if let Some((query, lookup)) = query.zip(lookup) {
             let indexes = Indexes::Lake(lake.clone());
             server.serve(lookup, LookupApi::new(indexes, lookup_tokens, self.lookups.clone(), &server, &metrics))?;

@@ -1,0 +1,126 @@
+//! The way into the lake: what every write goes through, and the HTTP port of `docs/ingest-api.md`.
+//!
+//! A write is admitted by its headers, read, inflated, parsed, appended and only then answered. All the memory it
+//! holds between those steps counts against the bytes in flight, so overload shows as 503 and not as growth.
+
+mod admission;
+mod compression;
+mod meters;
+mod port;
+mod rate;
+mod refused;
+mod route;
+mod stream;
+mod write;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use clap::Args;
+use hyper::body::Incoming;
+use lake::engine::Lake;
+use needle::Budget;
+use tokio::sync::Semaphore;
+
+pub use admission::Write;
+pub use compression::Compression;
+pub use port::IngestPort;
+pub use refused::Refused;
+
+use crate::flags;
+use crate::listen::{BodyReader, Endpoint, Server, Tokens};
+use crate::metrics::Metrics;
+use meters::Meters;
+use rate::RateLimit;
+use stream::Stream;
+
+/// Writes are refused once a quarter of `--max-inflight-bytes` is in use, which leaves room for reads.
+const BYTES_IN_FLIGHT_DIVISOR: u64 = 4;
+
+/// How writes are taken.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Ingest")]
+pub struct IngestFlags {
+    /// The address for bulk and OTLP over HTTP; any but loopback needs TLS and a token
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8088", requires = "lake")]
+    ingest_bind: String,
+
+    /// Tokens that writers may send, with commas between; other users can see a flag, so prefer the variable
+    #[arg(
+        long,
+        env = "NEEDLE_INGEST_TOKEN",
+        value_name = "TOKENS",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    ingest_token: Option<String>,
+
+    /// The largest body of a write, after decompression
+    #[arg(long, env = "NEEDLE_INGEST_MAX_BODY_BYTES", value_name = "BYTES", default_value = "16MiB", value_parser = body_bytes)]
+    ingest_max_body_bytes: usize,
+
+    /// Writes a second for each tenant; further ones get 429 (0 or off: no limit)
+    #[arg(long, env = "NEEDLE_INGEST_RATE", value_name = "N", default_value = "off", value_parser = rate::per_second)]
+    ingest_rate: f64,
+}
+
+fn body_bytes(text: &str) -> Result<usize, &'static str> {
+    let bytes = flags::bytes(text)?;
+    if (1..=1 << 30).contains(&bytes) { Ok(bytes as usize) } else { Err("give from 1 byte to 1GiB") }
+}
+
+impl IngestFlags {
+    /// How to name the credentials to someone who gave none.
+    const CREDENTIALS: &str = "a token (--ingest-token or NEEDLE_INGEST_TOKEN)";
+
+    /// The HTTP port.
+    pub fn endpoint(&self) -> anyhow::Result<Endpoint<'_>> {
+        let missing_credentials = self.tokens()?.is_none().then_some(Self::CREDENTIALS);
+        Ok(Endpoint { name: "ingest", flag: "--ingest-bind", address: &self.ingest_bind, missing_credentials })
+    }
+
+    fn tokens(&self) -> anyhow::Result<Option<Tokens>> {
+        Tokens::new(self.ingest_token.as_deref().unwrap_or_default())
+    }
+}
+
+/// Takes writes, for the HTTP and gRPC ports alike.
+#[derive(Clone)]
+pub struct Intake(Arc<Shared>);
+
+struct Shared {
+    lake: Lake,
+    tokens: Option<Tokens>,
+    rate: Option<RateLimit>,
+    max_body_bytes: usize,
+    bodies: BodyReader,
+    budget: Budget,
+    /// One for each core. What a parser holds while it runs is not in the budget, so this bounds it.
+    parsers: Semaphore,
+    stream: Stream,
+    metrics: Metrics,
+    meters: Meters,
+}
+
+impl Intake {
+    pub fn new(flags: &IngestFlags, lake: Lake, server: &Server, metrics: &Metrics) -> anyhow::Result<Self> {
+        let budget = server.budget().share(BYTES_IN_FLIGHT_DIVISOR);
+        Ok(Intake(Arc::new(Shared {
+            lake,
+            tokens: flags.tokens()?,
+            rate: RateLimit::new(flags.ingest_rate),
+            max_body_bytes: flags.ingest_max_body_bytes,
+            bodies: server.body_reader().within(budget.clone()),
+            budget,
+            parsers: Semaphore::new(std::thread::available_parallelism()?.get()),
+            stream: Stream::new(server.draining()),
+            metrics: metrics.clone(),
+            meters: Meters::new(metrics),
+        })))
+    }
+
+    /// Reads a whole body, which may pass the cap by its protocol's `framing_bytes`.
+    pub async fn read(&self, body: Incoming, framing_bytes: usize) -> Result<Bytes, Refused> {
+        Ok(self.0.bodies.read(body, self.0.max_body_bytes + framing_bytes).await?)
+    }
+}
