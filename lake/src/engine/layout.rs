@@ -95,11 +95,13 @@ struct Marker {
 
 /// Binds `lake` and `catalog` to each other, or checks that they are. Gives the lake as its tables spell it.
 pub(super) fn claim(lake: &Location, catalog: &Catalog) -> Result<Location> {
+    let location = lake.join(MARKER)?;
+    if lake.as_local().is_some_and(|folder| !folder.is_dir()) {
+        // This makes the folder, durably.
+        location.temp_file()?;
+    }
     // On a disk, a conditional write needs a lock.
-    let lock = |folder| {
-        std::fs::create_dir_all(folder)?;
-        File::open(folder).and_then(|folder| folder.lock().map(|()| folder))
-    };
+    let lock = |folder| File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
     let _lock = lake.as_local().map(lock).transpose().map_err(|error| Error::io(lake, error))?;
     let foreign = || {
         Error::Settings(format!(
@@ -107,7 +109,6 @@ pub(super) fn claim(lake: &Location, catalog: &Catalog) -> Result<Location> {
              or give --lake an empty location"
         ))
     };
-    let location = lake.join(MARKER)?;
     let marker = location.read_all()?.map(|(bytes, _)| parse(&bytes, &location)).transpose()?;
     let owner = match catalog.owner()? {
         Some(owner) => owner,
