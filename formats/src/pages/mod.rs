@@ -8,6 +8,7 @@
 //! Pages in other encodings take the whole-page path, which is also the oracle for the rest.
 
 mod hybrid;
+mod inflater;
 mod pick;
 mod picked;
 mod plan;

@@ -130,7 +130,7 @@ impl<'a> SegmentRun<'a> {
             _ => Piece::Compressed(bytes),
         });
         let plain: Bytes = match codec_of(self.page.codec)? {
-            Compression::SNAPPY => snappy::decompress(pieces, stored.len(), len)?.into(),
+            Compression::SNAPPY => snappy::decompress(pieces, len)?,
             Compression::ZSTD(_) => zstd::decompress(pieces, self.page.plain_len.get() as usize)?.into(),
             Compression::UNCOMPRESSED => stored.slice(stored.len().saturating_sub(len)..),
             _ => whole::parse(self.page, stored.clone(), column)?.buffer().clone(),

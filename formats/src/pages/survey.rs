@@ -1,6 +1,5 @@
 //! Mapping a column chunk's pages, once, when its file is indexed.
 
-use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::Page;
 use parquet::schema::types::ColumnDescPtr;
@@ -118,18 +117,21 @@ impl ChunkSurvey {
             return Ok(cutter.segments);
         }
         let (start, plain_len) = (body_start + uncompressed, claimed_plain_len(stored)?);
-        let mut plain = body[..uncompressed].to_vec();
         cutter.cut_verbatim(body_start..start);
-        match self.codec {
+        let levels = body.slice(..uncompressed);
+        let plain = match self.codec {
             // What follows the levels of a page with no values is not always valid.
-            _ if plain_len <= uncompressed => cutter.cut_verbatim(stored.len()..stored.len()),
-            Compression::SNAPPY => snappy::cut(&mut cutter, start, &mut plain, plain_len)?,
-            _ => zstd::cut(&mut cutter, start, &mut plain, plain_len)?,
-        }
+            _ if plain_len <= uncompressed => {
+                cutter.cut_verbatim(stored.len()..stored.len());
+                levels
+            }
+            Compression::SNAPPY => snappy::cut(&mut cutter, start, &levels, plain_len)?,
+            _ => zstd::cut(&mut cutter, start, &levels, plain_len)?.into(),
+        };
         if plain.len() != plain_len {
             return Err(Damage("a page decompresses to another size than it claims"));
         }
-        *body = Bytes::from(plain);
+        *body = plain;
         Ok(cutter.segments)
     }
 

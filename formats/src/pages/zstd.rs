@@ -32,22 +32,23 @@ fn feed(decoder: &mut DCtx, bytes: &[u8], plain: &mut Vec<u8>) -> Result<usize, 
     Ok(wanted)
 }
 
-/// Decompresses the frames that start at `start` of the stored page onto `plain`, with a segment for each block.
-pub(super) fn cut(cutter: &mut Cutter, start: usize, plain: &mut Vec<u8>, plain_len: usize) -> Result<(), Damage> {
-    let (stored, reach) = (cutter.stored, plain.len());
-    plain.reserve_exact(plain_len - reach);
+/// Cuts the frames that start at `start` of the stored page into blocks, and returns them decompressed, after `levels`.
+pub(super) fn cut(cutter: &mut Cutter, start: usize, levels: &[u8], plain_len: usize) -> Result<Vec<u8>, Damage> {
+    let (stored, reach, mut plain) = (cutter.stored, levels.len(), Vec::with_capacity(plain_len));
+    plain.extend_from_slice(levels);
     with_decoder(|decoder| {
         let (mut at, mut wanted) = (start, 0);
         while at < stored.len() {
             let end = (at + wanted.max(1)).min(stored.len());
-            wanted = feed(decoder, &stored[at..end], plain)?;
+            wanted = feed(decoder, &stored[at..end], &mut plain)?;
             at = end;
             if plain.len() > cutter.end().1 || at == stored.len() {
                 cutter.cut(at, plain.len(), reach);
             }
         }
         if wanted == 0 { Ok(()) } else { Err(INVALID) }
-    })
+    })?;
+    Ok(plain)
 }
 
 /// Decompresses a run of segments of a page of `plain_len` bytes.
