@@ -89,8 +89,12 @@ impl Folder {
         let Survey { intact, synced } = Segment { header, bytes: &bytes }.survey().map_err(Error::unreadable(path))?;
         let file = self.disk.open(path).map_err(Error::io("open", path))?;
         if intact < bytes.len() {
-            let (file_name, cut) = (path.display(), bytes.len() - intact);
-            tracing::warn!("cutting a torn tail of {cut} bytes from {file_name} at offset {intact}");
+            let (name, cut) = (path.display(), bytes.len() - intact);
+            if bytes[intact..].iter().all(|byte| *byte == 0) {
+                tracing::info!("cutting {cut} unused bytes from {name} at offset {intact}");
+            } else {
+                tracing::warn!("cutting a torn tail of {cut} bytes from {name} at offset {intact}");
+            }
             file.set_len(intact as u64).map_err(Error::io("cut", path))?;
         }
         // Written again, since a failed fsync leaves pages that can be read but will never be flushed.

@@ -24,13 +24,15 @@ pub struct Options {
     pub buffer_bytes: u64,
     /// A segment is sealed once it is this long. Replay reads one segment at a time into memory.
     pub segment_bytes: u64,
+    /// How many zeros are written ahead of small frames, so that their fsyncs do not grow the file.
+    pub runway_bytes: u64,
     /// Where the files are.
     pub disk: Arc<dyn Disk>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { buffer_bytes: 256 << 20, segment_bytes: 64 << 20, disk: Arc::new(LocalDisk) }
+        Options { buffer_bytes: 256 << 20, segment_bytes: 64 << 20, runway_bytes: 128 << 10, disk: Arc::new(LocalDisk) }
     }
 }
 
@@ -61,13 +63,13 @@ impl Wal {
     ///
     /// An existing log opens on a full disk too, so that its rows can be read and committed.
     pub fn open(dir: &Path, options: Options) -> Result<(Wal, Replay)> {
-        let Options { buffer_bytes, segment_bytes, disk } = options;
+        let disk = options.disk.clone();
         let (folder, sealed) = Folder::open(disk.clone(), dir)?;
-        let (id, budget) = (folder.manifest.wal, Budget::new(buffer_bytes));
+        let (id, budget) = (folder.manifest.wal, Budget::new(options.buffer_bytes));
         let replay = Replay::new(disk.clone(), budget.clone(), sealed);
 
         let (bell, rings) = mpsc::sync_channel(1);
-        let writer = Arc::new(Writer::new(folder, budget, Bell(bell), segment_bytes));
+        let writer = Arc::new(Writer::new(folder, budget, Bell(bell), &options));
         // A failure is logged, and each append tries again.
         let _ = writer.start();
         let closing = Arc::new(AtomicBool::new(false));

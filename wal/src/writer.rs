@@ -14,7 +14,7 @@ use crate::active::Active;
 use crate::folder::Folder;
 use crate::hold::{Budget, Hold};
 use crate::receipt::{Bell, Group};
-use crate::{Error, Position, Receipt, Result};
+use crate::{Error, Options, Position, Receipt, Result};
 
 pub(crate) struct Writer {
     pub folder: Mutex<Folder>,
@@ -22,6 +22,7 @@ pub(crate) struct Writer {
     pub budget: Arc<Budget>,
     pub bell: Bell,
     segment_bytes: u64,
+    runway_bytes: u64,
     /// Whether the last attempt to write or sync failed.
     failing: AtomicBool,
     pub counters: Counters,
@@ -45,9 +46,19 @@ pub(crate) struct Counters {
 }
 
 impl Writer {
-    pub fn new(folder: Folder, budget: Arc<Budget>, bell: Bell, segment_bytes: u64) -> Writer {
+    pub fn new(folder: Folder, budget: Arc<Budget>, bell: Bell, options: &Options) -> Writer {
+        let Options { segment_bytes, runway_bytes, .. } = *options;
         let (folder, tail) = (Mutex::new(folder), Mutex::default());
-        Writer { folder, tail, budget, bell, segment_bytes, failing: false.into(), counters: Counters::default() }
+        Writer {
+            folder,
+            tail,
+            budget,
+            bell,
+            segment_bytes,
+            runway_bytes,
+            failing: false.into(),
+            counters: Counters::default(),
+        }
     }
 
     /// Writes a frame, and makes a hold of each of `sizes`.
@@ -94,8 +105,8 @@ impl Writer {
         if !self.failing.load(Relaxed) {
             return Ok(());
         }
-        let tail = self.writable_tail()?;
-        self.note(tail.active.as_ref().map_or(Ok(()), Active::probe))
+        let mut tail = self.writable_tail()?;
+        self.note(tail.active.as_mut().map_or(Ok(()), Active::probe))
     }
 
     /// Settles every frame written so far, with one fsync.
@@ -107,10 +118,7 @@ impl Writer {
         let outcome = MutexGuard::unlocked(&mut tail, || file.sync()).map_err(Error::io("sync", &path));
         if outcome.is_ok() {
             let active = tail.active.as_mut().expect("only the folder's holder takes the segment away");
-            active.synced = len;
-            // Without this mark, damage to the last acknowledged frames would look like a torn tail.
-            // They are durable whether or not it can be written.
-            let _ = active.write_frame(&Payload::empty(), 0);
+            active.mark_synced(len, self.runway_bytes);
             drop(tail);
         } else {
             // Frames written during the fsync lie behind a hole, so they fail too.

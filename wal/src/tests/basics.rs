@@ -69,6 +69,19 @@ fn writers_that_come_during_an_fsync_share_the_next() {
 }
 
 #[test]
+fn small_frames_overwrite_zeros_and_large_ones_do_not_wait_for_any() {
+    let disk = FakeDisk::new();
+    let (wal, _) = Wal::open(Path::new(DIR), Options { runway_bytes: 4096, ..options(&disk) }).unwrap();
+    let file_len = || disk.read(&Path::new(DIR).join(&segments(&disk)[0])).unwrap().len();
+    wal.append(&[(TABLE, &rows(0..100))]).unwrap().0.wait().unwrap();
+    assert!(file_len() < 1000);
+    let mut lens: Vec<_> = (100..150).map(|id| (store(&wal, id).unwrap(), file_len()).1).collect();
+    lens.dedup();
+    assert_eq!(lens.len(), 2, "{lens:?}");
+    assert_eq!(replayed(&disk.after_power_loss(1)).unwrap(), Vec::from_iter(0..150));
+}
+
+#[test]
 fn a_full_buffer_refuses_appends_until_rows_are_released() {
     let disk = FakeDisk::new();
     let (wal, _) = Wal::open(Path::new(DIR), Options { buffer_bytes: 1000, ..options(&disk) }).unwrap();

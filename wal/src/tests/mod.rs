@@ -28,7 +28,7 @@ fn rows(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
 }
 
 fn options(disk: &FakeDisk) -> Options {
-    Options { disk: Arc::new(disk.clone()), ..Options::default() }
+    Options { disk: Arc::new(disk.clone()), runway_bytes: 0, ..Options::default() }
 }
 
 fn try_open(disk: &FakeDisk) -> Result<(Wal, Replay)> {

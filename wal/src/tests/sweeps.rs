@@ -21,7 +21,8 @@ struct Oracle {
 /// Covers making the log, group commit, rolling, trimming from the middle and the end, and closing.
 fn workload(disk: &FakeDisk) -> Oracle {
     let mut oracle = Oracle::default();
-    let Ok((wal, _)) = Wal::open(Path::new(DIR), Options { segment_bytes: 500, ..options(disk) }) else {
+    let options = Options { segment_bytes: 500, runway_bytes: 1600, ..options(disk) };
+    let Ok((wal, _)) = Wal::open(Path::new(DIR), options) else {
         return oracle;
     };
     let mut held = Vec::new();
