@@ -7,6 +7,8 @@ mod api;
 mod cli;
 mod flags;
 #[cfg(feature = "lake")]
+mod grpc;
+#[cfg(feature = "lake")]
 mod ingest;
 mod listen;
 mod log;

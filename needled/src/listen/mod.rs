@@ -167,7 +167,7 @@ impl Server {
         let port = Arc::new(Port::new(self.0.clone(), bound.name, handler));
         self.0.tasks.spawn(accept(self.0.clone(), listener, bound.name, port));
         let url = format!("{}://{address}", if self.0.tls.is_some() { "https" } else { "http" });
-        tracing::info!("listening on {url}");
+        tracing::info!("{} port: listening on {url}", bound.name);
         Ok(url)
     }
 

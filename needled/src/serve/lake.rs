@@ -12,6 +12,7 @@ use needle::store::Stores;
 use super::{Daemon, Signals};
 use crate::api::{Indexes, LookupApi};
 use crate::flags;
+use crate::grpc::GrpcPort;
 use crate::ingest::{IngestFlags, IngestPort, Intake};
 use crate::listen::{Bound, Endpoint, Server, Tokens};
 use crate::metrics::Metrics;
@@ -31,6 +32,10 @@ pub struct LakeFlags {
     /// What this process does
     #[arg(long, value_delimiter = ',', default_value = "ingest,query,compact", ignore_case = true, requires = "lake")]
     roles: Vec<Role>,
+
+    /// The address for OTLP over gRPC, which takes the tokens and limits of --ingest-bind
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4317", requires = "lake")]
+    grpc_bind: String,
 
     /// The address for managing indexes and templates
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8089", requires = "lake")]
@@ -115,7 +120,8 @@ impl Daemon {
         let ingest = flags.ingest.endpoint()?;
         let any_credentials = lookup_tokens.is_some() || ingest.missing_credentials.is_none();
         let binder = Binder { server: &server, roles: &flags.roles, any_credentials };
-        let ingest = binder.bind(Role::Ingest, ingest)?;
+        let grpc = Endpoint { name: "grpc", flag: "--grpc-bind", address: &flags.grpc_bind, ..ingest };
+        let (ingest, grpc) = (binder.bind(Role::Ingest, ingest)?, binder.bind(Role::Ingest, grpc)?);
         let missing_credentials = query_tokens.is_none().then_some("a token (--query-token or NEEDLE_QUERY_TOKEN)");
         let query = Endpoint { name: "query", flag: "--query-bind", address: &flags.query_bind, missing_credentials };
         let lookup = Endpoint { name: "lookup", flag: "--bind", address: &self.bind, missing_credentials };
@@ -127,8 +133,9 @@ impl Daemon {
             () = signals.next() => return Ok(()),
         };
         watch(&lake, &metrics);
-        if let Some(ingest) = ingest {
+        if let Some((ingest, grpc)) = ingest.zip(grpc) {
             let intake = Intake::new(&flags.ingest, lake.clone(), &server, &metrics)?;
+            server.serve(grpc, GrpcPort::new(intake.clone()))?;
             server.serve(ingest, IngestPort::new(intake))?;
         }
         if let Some((query, lookup)) = query.zip(lookup) {
