@@ -9,6 +9,8 @@ mod docs;
 mod errors;
 mod folders;
 mod following;
+#[cfg(feature = "lake")]
+mod ingest;
 mod keys;
 mod network;
 mod queries;

@@ -51,15 +51,15 @@ impl Reply {
     }
 }
 
-/// Reads one response. `None` if the connection ends before it starts.
+/// Reads one response. `None` if the connection ends before all of it has come.
 pub fn read_reply(stream: impl Read) -> Option<Reply> {
     let mut stream = BufReader::new(stream);
     let mut lines = stream.by_ref().lines();
     let status = lines.next()?.ok()?.split(' ').nth(1).unwrap().parse().unwrap();
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-    let headers: BTreeMap<_, _> = lines.map_while(|line| header(line.unwrap())).collect();
-    let mut body = vec![0; headers["content-length"].parse().unwrap()];
-    stream.read_exact(&mut body).unwrap();
+    let headers: BTreeMap<_, _> = lines.map_while(|line| header(line.ok()?)).collect();
+    let mut body = vec![0; if status == 204 { 0 } else { headers.get("content-length")?.parse().unwrap() }];
+    stream.read_exact(&mut body).ok()?;
     Some(Reply { status, headers, body })
 }
 

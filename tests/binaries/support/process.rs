@@ -102,6 +102,11 @@ impl Running {
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, libc::SIGTERM) }, 0);
     }
 
+    #[cfg(all(target_os = "linux", feature = "lake"))]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     #[cfg(target_os = "linux")]
     pub fn descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
