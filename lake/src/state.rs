@@ -4,6 +4,7 @@
 //! manifests in postcard, under zstd. It is only a cache: one that cannot be decoded is read again from the table.
 
 use bytes::Bytes;
+use iceberg::spec::ManifestFile;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::Entry;
@@ -15,9 +16,16 @@ const ZSTD_LEVEL: i32 = 1;
 /// The live entries of a manifest, which never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    /// As written.
-    pub path: String,
+    /// See [`Manifest::id_of`].
+    pub id: String,
     pub entries: Vec<Entry>,
+}
+
+impl Manifest {
+    /// Entries inherit from the manifest list, so a manifest that is committed again is another one.
+    pub fn id_of(file: &ManifestFile) -> String {
+        format!("{} {}", file.sequence_number, file.manifest_path)
+    }
 }
 
 pub(crate) struct State<'a> {
@@ -63,7 +71,7 @@ mod tests {
             let entries = files.into_iter().map(|(path, size, sequence, value)| {
                 Entry { path, size, sequence, spec_id: 1, partition: vec![Scalar::Int(value)], content: Content::Data }
             });
-            let manifests = vec![Manifest { path: "m".into(), entries: entries.collect() }];
+            let manifests = vec![Manifest { id: "m".into(), entries: entries.collect() }];
             let mut bytes = State::encode([7; 16], 9, &manifests).to_vec();
             let state = State::decode(&bytes).unwrap();
             prop_assert_eq!((state.table, state.fingerprint, state.manifests()), ([7; 16], 9, Some(manifests.clone())));

@@ -75,10 +75,10 @@ impl IcebergTable {
         let parse = move |bytes: &[u8]| ManifestList::parse_with_version(bytes, version).map_err(|e| reason(&e));
         let list = block_on(read(io.clone(), "manifest list", paths.locate(snapshot.manifest_list())?, parse))?;
 
-        let mut known: HashMap<_, _> = known.into_iter().map(|manifest| (manifest.path.clone(), manifest)).collect();
+        let mut known: HashMap<_, _> = known.into_iter().map(|manifest| (manifest.id.clone(), manifest)).collect();
         let (mut manifests, mut reads) = (Vec::new(), Vec::new());
         for file in list.consume_entries() {
-            match known.remove(&file.manifest_path) {
+            match known.remove(&Manifest::id_of(&file)) {
                 Some(manifest) => manifests.push(manifest),
                 None => reads.push(read_manifest(io.clone(), paths.locate(&file.manifest_path)?, file)),
             }
@@ -107,8 +107,8 @@ impl IcebergTable {
         // A table of format version 1 may gain its UUID late.
         if previous.as_ref().is_some_and(|state| state.table != uuid && state.table != [0; 16]) {
             return Err(Error::Catalog(format!(
-                "the table at {} is not the one that was indexed: it has another UUID, so it was dropped and created \
-                 again; delete the index, or choose a new folder for it",
+                "the table at {} is not the one that was indexed: it has another UUID, as when a table is dropped and \
+                 created again; delete the index, or choose a new folder for it",
                 table.location()
             )));
         }
@@ -214,8 +214,8 @@ fn constants(table: &TableMetadata, file: &Entry, defaults: &[Constant]) -> Resu
 }
 
 async fn read_manifest(io: FileIO, location: Location, file: ManifestFile) -> Result<Manifest> {
-    let path = file.manifest_path.clone();
-    Ok(Manifest { path, entries: read(io, "manifest", location, move |bytes| manifest::parse(bytes, &file)).await? })
+    let id = Manifest::id_of(&file);
+    Ok(Manifest { id, entries: read(io, "manifest", location, move |bytes| manifest::parse(bytes, &file)).await? })
 }
 
 /// Reads and parses a file of metadata. A parser that panics on damage fails this read alone.

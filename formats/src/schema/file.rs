@@ -61,6 +61,10 @@ impl FileSchema {
             return Err(SchemaError::Invalid("a map has keys or values with no columns".into()));
         }
         let by_id = matches!(binding, Binding::ById { .. });
+        // Every value would be null, and every row lost.
+        if by_id && mapping.is_empty() && columns.iter().all(|column| field_id(&column.field).is_none()) {
+            return Err(SchemaError::NoIds);
+        }
         Ok(FileSchema { declared, descriptor, fields: fields_of(&columns), columns, by_id })
     }
 

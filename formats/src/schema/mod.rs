@@ -68,6 +68,10 @@ pub enum SchemaError {
     #[error("invalid schema: {0}")]
     Invalid(String),
 
+    /// Nothing tells which of the table's columns a file holds.
+    #[error("its columns have no field ids; set the table's schema.name-mapping.default")]
+    NoIds,
+
     /// A file's column cannot be read as the table's.
     #[error("column {column:?} holds {found}, which cannot be read as {wanted}")]
     Incompatible {

@@ -4,13 +4,13 @@ use iceberg::spec::TableMetadata;
 use needle::store::Location;
 use needle::{Error, Result};
 
-use super::read_metadata;
+use super::metadata;
 
 const ENDINGS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
 
 /// The current metadata file, and what it holds.
 pub(super) fn load(path: &Location) -> Result<(Location, TableMetadata)> {
-    let read = |file: Location| read_metadata(&file).map(|metadata| (file, metadata));
+    let read = |file: Location| metadata::read(&file).map(|metadata| (file, metadata));
     if path.name().ends_with(".json") || path.name().ends_with(".json.gz") {
         return read(path.clone());
     }
@@ -41,7 +41,7 @@ pub(super) fn load(path: &Location) -> Result<(Location, TableMetadata)> {
     let (file, metadata) = read(folder.join(newest)?)?;
     // A table created over a dropped one starts counting again, below the files that the old one left.
     if let Some((_, later, _)) = versions.iter().filter(|other| other.2 > written).max_by_key(|other| other.2)
-        && read_metadata(&folder.join(later)?)?.uuid() != metadata.uuid()
+        && metadata::read(&folder.join(later)?)?.uuid() != metadata.uuid()
     {
         return Err(ambiguous(newest, later));
     }

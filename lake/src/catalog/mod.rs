@@ -1,6 +1,7 @@
 //! Finds a table's current metadata. Nothing here ever writes to a catalog.
 
 mod hadoop;
+mod metadata;
 mod rest;
 mod sql;
 mod vended;
@@ -8,10 +9,9 @@ mod vended;
 use std::sync::Arc;
 
 use iceberg::spec::TableMetadata;
-use needle::store::{Location, Stores, block_on};
-use needle::{Error, Result};
+use needle::Result;
+use needle::store::{Location, Stores};
 
-use crate::file_io::{file_io, reason};
 use crate::spec::{Catalog, Secrets};
 
 /// A table as its catalog has it now.
@@ -53,7 +53,7 @@ impl Client {
             Client::Rest(client) => Loaded { metadata: client.load()?, found_at: None },
             Client::Sql(client) => {
                 let file = stores.locate_literal(&client.metadata_location()?)?;
-                Loaded { metadata: read_metadata(&file)?, found_at: None }
+                Loaded { metadata: metadata::read(&file)?, found_at: None }
             }
         })
     }
@@ -65,10 +65,4 @@ impl Client {
             Client::Path(_) | Client::Sql(_) => Ok(()),
         }
     }
-}
-
-fn read_metadata(file: &Location) -> Result<TableMetadata> {
-    let (io, path) = (file_io(file.stores()), file.to_string());
-    let read = block_on(async move { TableMetadata::read_from(&io, path).await });
-    read.map_err(|error| Error::Catalog(format!("cannot read the table metadata {file}: {}", reason(&error))))
 }

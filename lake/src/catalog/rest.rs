@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use super::metadata;
 use super::vended::{Access, Credential, Properties};
 use crate::spec::{RestCatalog, Secrets};
 
@@ -47,7 +48,7 @@ struct Config {
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Table {
-    metadata: TableMetadata,
+    metadata: Value,
     config: Option<Properties>,
     storage_credentials: Option<Vec<Credential>>,
 }
@@ -88,13 +89,14 @@ impl Client {
             true => self.http.get(&url),
             false => self.http.get(&url).header("X-Iceberg-Access-Delegation", "vended-credentials"),
         })?;
+        let metadata = metadata::parse(table.metadata).map_err(|reason| self.failure(&what, &reason))?;
         if !self.catalog.own_credentials {
             properties.extend(overrides.into_iter().chain(table.config.unwrap_or_default()));
-            if self.access.install(&table.metadata, &properties, &table.storage_credentials.unwrap_or_default())? {
+            if self.access.install(&metadata, &properties, &table.storage_credentials.unwrap_or_default())? {
                 self.renew_in_background();
             }
         }
-        Ok(table.metadata)
+        Ok(metadata)
     }
 
     pub fn keep_access(self: &Arc<Self>) -> Result<()> {

@@ -124,3 +124,17 @@ fn deletes_that_cannot_be_applied_fail_closed() {
         }
     }
 }
+
+#[test]
+fn a_manifest_that_is_committed_again_is_newer_than_its_old_deletes() {
+    let (_folder, mut table) = new_table(usual_columns());
+    table.append("", json!([{"k": 1}]));
+    let deletes = table.equality_deletes("", &[1], json!([{"k": 1}]));
+    let next = table.commit(&[&deletes]) + 1;
+    let origin = open(&table.root, None);
+    let checkpoint = list(&origin).checkpoint;
+    table.manifests[0].sequence_number = next;
+    table.commit(&[]);
+    let listing = origin.list(checkpoint.as_ref()).unwrap().unwrap();
+    assert_eq!(scan(&origin, &listing).unwrap(), [json!({"k": 1, "tier": null, "zone": null})]);
+}

@@ -81,3 +81,46 @@ fn promoted_columns_keep_their_values() {
     table.evolve(schema(["long", "double", "decimal(30,2)"]));
     assert_eq!(rows(&table), [row]);
 }
+
+#[test]
+fn i3_a_file_without_ids_is_refused_if_there_is_no_name_mapping() {
+    let (_folder, mut table) = new_table(usual_columns());
+    let file = table.file("", writer::parquet(&[Field::new("k", DataType::Int32, true).into()], &json!([{"k": 1}])));
+    table.commit(&[&file]);
+    let message = try_rows(&open(&table.root, None)).unwrap_err().to_string();
+    assert!(message.contains(&writer::path(&file)) && message.contains("name-mapping"), "{message}");
+}
+
+#[test]
+fn unknown_columns_are_null_and_shapes_are_their_bytes() {
+    let (_folder, mut table) = new_table(columns(&[(1, "k", json!("int")), (2, "at", json!("binary"))]));
+    table.append("", json!([{"k": 1, "at": "\u{1}"}]));
+    let shapes = json!({"type": "list", "element-id": 5, "element": "geography", "element-required": false});
+    table.evolve(columns(&[(2, "at", json!("geometry(srid:4326)")), (3, "u", json!("unknown")), (4, "all", shapes)]));
+    assert_eq!(rows(&table), [json!({"at": "01", "u": null, "all": null})]);
+}
+
+#[test]
+fn a_partition_column_may_be_dropped() {
+    let (_folder, mut table) = new_table(usual_columns());
+    table.partition_by(Some(3));
+    table.append("north", json!([{"k": 1}]));
+    table.metadata["partition-specs"][1]["fields"][0]["transform"] = "void".into();
+    table.evolve(columns(&[(1, "k", json!("int"))]));
+    assert_eq!(rows(&table), [json!({"k": 1})]);
+}
+
+#[test]
+fn unknown_transforms_give_no_values_and_still_bound_equality_deletes() {
+    let (_folder, mut table) = new_table(usual_columns());
+    table.partition_by(Some(3));
+    table.append("north", json!([{"k": 1, "tier": "north"}]));
+    table.append("south", json!([{"k": 1, "tier": "south"}]));
+    let in_north = table.equality_deletes("north", &[1], json!([{"k": 1}]));
+    table.commit(&[&in_north]);
+    let field = json!({"source-ids": [3, 1], "field-id": 1000, "name": "zone", "transform": "zorder"});
+    table.metadata["partition-specs"][1]["fields"][0] = field.clone();
+    table.metadata["sort-orders"] = json!([{"order-id": 1, "fields": [field]}]);
+    table.publish();
+    assert_eq!(rows(&table), [json!({"k": 1, "tier": "south", "zone": null})]);
+}
