@@ -93,3 +93,10 @@ pub struct ListedFile {
     /// Changes whenever its deleted rows may have; 0 if it has none.
     pub revision: u64,
 }
+
+impl OriginSpec {
+    /// A table's listing is the truth about its rows: one with no file means that they were deleted.
+    pub fn is_table(&self) -> bool {
+        matches!(self, OriginSpec::Table { .. })
+    }
+}

@@ -17,3 +17,5 @@ mod queries;
 mod remote;
 mod security;
 mod support;
+#[cfg(feature = "iceberg")]
+mod tables;

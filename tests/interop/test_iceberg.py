@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import BucketTransform, DayTransform, TruncateTransform
@@ -133,6 +134,33 @@ def test_rollback_and_expiry(lake, index, needle):
     assert "expired" in needle.fails("iceberg-index", *lake.flags, *index, "--snapshot-id", second)
 
 
+def test_deleting_every_row_empties_a_daemon_and_takes_a_flag_in_a_command(lake, index, needle, serve, tmp_path):
+    table = lake.create(ROWS.schema)
+    table.append(ROWS)
+    needle("iceberg-index", *lake.flags, *index, "--key-column", "k")
+    daemon = serve(*lake.flags, "--index", tmp_path / "followed", "--key-column", "k", "--refresh-secs", 0.1)
+    table.delete()
+    wait_for(lambda: daemon.rows(1) == [])
+    assert "--allow-empty" in needle.fails("index", *index)
+    needle("index", *index, "--allow-empty")
+    assert found(needle, index, 1) == [[]]
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_partition_column_may_be_dropped(version, lake, index, needle):
+    table = lake.create(ROWS.schema, {"format-version": version})
+    with table.update_spec() as spec:
+        spec.add_identity("app")
+    table.append(ROWS)
+    with table.update_spec() as spec:
+        spec.remove_field("app")
+    table.append(ROWS)
+    with table.update_schema() as schema:
+        schema.delete_column("app")
+    needle("iceberg-index", *lake.flags, *index, "--key-column", "k")
+    assert needle("query", 1, *index)["rows"] == [{"k": 1, "note": "one"}] * 2
+
+
 def lose_manifest(lake, table):
     table.append(ROWS)
     newest = table.current_snapshot().manifests(table.io)[0].manifest_path.removeprefix("file://")
@@ -160,12 +188,21 @@ def lose_data_file(lake, table):
     return "lost.parquet"
 
 
-@pytest.mark.parametrize("mishap", [lose_manifest, recreate, drop_key, lose_data_file])
+def lose_name_mapping(lake, table):
+    pq.write_table(ROWS, lake.folder / "plain.parquet")
+    table.add_files([str(lake.folder / "plain.parquet")])
+    table.transaction().remove_properties("schema.name-mapping.default").commit_transaction()
+    return "plain.parquet"
+
+
+@pytest.mark.parametrize("mishap", [lose_manifest, recreate, drop_key, lose_data_file, lose_name_mapping])
 def test_a_mishap_is_a_clear_error_and_the_old_index_stays(mishap, lake, index, needle):
     table = lake.create(ROWS.schema)
     table.append(ROWS)
     needle("iceberg-index", *lake.flags, *index, "--key-column", "k")
-    assert mishap(lake, table) in needle.fails("index", *index, "--skip-unreadable", "--allow-empty")
+    words = mishap(lake, table)
+    assert words in needle.fails("index", *index, "--skip-unreadable", "--allow-empty")
+    assert words in needle.fails("index", *index, "--rebuild", "--allow-empty")
     assert found(needle, index, 1) == [["one"]]
 
 

@@ -53,7 +53,8 @@ impl Indexer {
         if old.table.keys.len() == 1 || required.is_empty() {
             session.publish(Some(&old), Registry { forgotten, ..old.clone() })?;
         } else {
-            let options = &RefreshOptions { skip_unreadable: true, keep_replaced: true, ..RefreshOptions::default() };
+            let allow_empty = origin.spec().is_table();
+            let options = &RefreshOptions { skip_unreadable: true, keep_replaced: true, allow_empty, rebuild: false };
             let (settings, old) = (&Settings::default(), Some(&old));
             Refresh { indexer: self, origin, settings, options, progress, old, forgotten, required }.run(session)?;
         }

@@ -158,7 +158,7 @@ impl Refresh<'_> {
 
     /// The origin's files, unless neither they nor anything else calls for work.
     fn list(&self, fragments_are_sound: bool) -> Result<Option<Listing>> {
-        let Some(old) = self.old.filter(|_| !self.options.rebuild) else { return self.origin.list(None) };
+        let Some(old) = self.old else { return self.origin.list(None) };
         let state = match old.state.as_ref().map(|state| state.read(&self.indexer.index)).transpose() {
             Err(Error::Damaged { .. }) => None,
             state => state?,
@@ -166,7 +166,9 @@ impl Refresh<'_> {
         let listing =
             self.origin.list(state.map(|state| Checkpoint { snapshot: old.snapshot.clone(), state }).as_ref())?;
         let idle = fragments_are_sound && self.required.is_empty() && self.settings.agree_with(old)?;
-        if listing.is_none() && !idle { self.origin.list(None) } else { Ok(listing) }
+        // Even a rebuild shows a table its checkpoint first: the index's field ids mean nothing in another table.
+        let again = listing.is_none() && !idle || self.options.rebuild && old.state.is_some();
+        if again { self.origin.list(None) } else { Ok(listing) }
     }
 
     /// The registry that serves `listing`, once the fragments that it needs are written.
@@ -186,7 +188,7 @@ impl Refresh<'_> {
         let skip = options.skip_unreadable && matches!(binding, Binding::ByName { .. });
         let tolerance = Tolerance { skip, keep_older: options.keep_replaced, required: &self.required };
         let mut survey = indexer.survey(listing, fragments, &binding, tolerance, self.progress)?;
-        let table = resolve(survey.fields(&listing.columns), binding, &named, settings.covering, old)?;
+        let table = resolve(survey.fields(&listing.columns), binding, &named, settings, options.rebuild, old)?;
         if old.is_some_and(|old| !self.forgotten.is_empty() && !table.keeps_hashes_of(&old.table)) {
             return Err(Error::Settings(
                 "the key's columns or types have changed, so forgotten keys would show again; \

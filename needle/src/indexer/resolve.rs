@@ -39,6 +39,11 @@ impl Settings {
         self.binary_as_string.unwrap_or(before)
     }
 
+    fn names(&self, column: &str) -> bool {
+        let keys = self.key_columns.iter().chain(self.secondary_columns.iter().flatten());
+        keys.chain(&self.time_column).chain(&self.sum_column).any(|name| name == column)
+    }
+
     /// Whether these ask for nothing that `old` does not have.
     pub(super) fn agree_with(&self, old: &Registry) -> Result<bool> {
         Ok(self.named(Some(old))? == old.named && self.covering.is_none_or(|covering| covering == old.table.covering))
@@ -74,7 +79,11 @@ impl<'a> Columns<'a> {
     fn require(&self, role: &str, name: &str) -> Result<(ColumnPath, &'a FieldRef)> {
         self.get(name).ok_or_else(|| {
             let dropped = self.known.iter().any(|(known, path)| *known == name && path.id.is_some());
-            let what = if dropped { "has been dropped from the table" } else { "does not exist" };
+            let what = if dropped {
+                "has been dropped from the table (name columns anew, with --rebuild)"
+            } else {
+                "does not exist"
+            };
             Error::Settings(format!("the {role} column {name:?} {what}; the columns are {}", table::names(self.fields)))
         })
     }
@@ -124,7 +133,8 @@ pub(super) fn resolve(
     fields: Option<Fields>,
     binding: Binding,
     named: &NamedColumns,
-    covering: Option<bool>,
+    settings: &Settings,
+    rebuild: bool,
     old: Option<&Registry>,
 ) -> Result<Table> {
     let has_files = fields.is_some();
@@ -133,7 +143,9 @@ pub(super) fn resolve(
         Some(old) if old.named == *named => old.table.fields().clone(),
         _ => named.key.iter().chain(&named.secondary).map(as_text).collect(),
     });
-    let columns = Columns::new(&fields, old);
+    let mut columns = Columns::new(&fields, old);
+    // A name that is given for a rebuild means the column that has it now.
+    columns.known.retain(|(name, _)| !(rebuild && settings.names(name) && ColumnPath::find(&fields, name).is_some()));
     let keys = std::iter::once(&named.key[..]).chain(named.secondary.chunks(1));
     let (time, sum) = (columns.time(named.time.as_deref(), named.time_unit), columns.sum(named.sum.as_deref()));
     Ok(Table {
@@ -141,7 +153,7 @@ pub(super) fn resolve(
         keys: keys.map(|names| columns.key(names)).collect::<Result<_>>()?,
         time: if has_files { time? } else { time.unwrap_or(None) },
         sum: if has_files { sum? } else { sum.unwrap_or(None) },
-        covering: covering.or(old.map(|old| old.table.covering)).unwrap_or(true),
+        covering: settings.covering.or(old.map(|old| old.table.covering)).unwrap_or(true),
         schema: Arc::new(Schema::new(fields)),
         binding,
         decoders: Default::default(),

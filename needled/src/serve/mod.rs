@@ -202,7 +202,7 @@ impl Daemon {
         let options = RefreshOptions {
             skip_unreadable: true,
             keep_replaced: true,
-            allow_empty: self.allow_empty,
+            allow_empty: self.allow_empty || origin.spec().is_table(),
             rebuild: false,
         };
         Ok(Follower::new(needle::Indexer::new(stores, location), origin, self.columns.settings(), options))

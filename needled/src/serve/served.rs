@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use needle::origin::OriginSpec;
 use needle::{Error, FileProblem, Index, Snapshot};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -80,7 +79,7 @@ impl Served {
         if !self.failing.load(Relaxed) || !self.following {
             return Ok(());
         }
-        let is_table = matches!(self.snapshot().origin(), OriginSpec::Table { .. });
+        let is_table = self.snapshot().origin().is_table();
         match &self.health().failure {
             Some(Failure { unapplied_deletes: Some(message), .. }) => Err(Error::UnsupportedDeletes(message.clone())),
             Some(Failure { since, message, .. }) if is_table && since.elapsed() >= self.max_staleness => {
@@ -175,7 +174,7 @@ impl Served {
 mod tests {
     use arrow::array::{ArrayRef, Int64Array, RecordBatch};
     use needle::folder::Folder;
-    use needle::origin::{Checkpoint, Listing, Origin};
+    use needle::origin::{Checkpoint, Listing, Origin, OriginSpec};
     use needle::store::Stores;
     use needle::{Indexer, RefreshOptions, Settings, Silent};
     use parquet::arrow::ArrowWriter;
