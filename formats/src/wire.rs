@@ -96,6 +96,7 @@ pub(crate) fn records<T: FromBytes + Immutable + Unaligned>(bytes: &[u8]) -> Res
     <[T]>::ref_from_bytes(bytes).map_err(|_| Damage("a table has a partial record"))
 }
 
+#[inline]
 pub(crate) fn put_varint(mut value: u64, out: &mut Vec<u8>) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);

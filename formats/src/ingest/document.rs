@@ -62,6 +62,13 @@ impl<'a> Documents<'a> {
                 self.successors[previous] = found;
             }
             previous = place;
+            // Apart from the rest, the two usual kinds of value stay in registers all the way to their column.
+            if let Some(text) = scanner.plain_string() {
+                return self.rows.set(place, Value::Text(text));
+            }
+            if scanner.peek().is_ascii_digit() {
+                return self.rows.set(place, Value::Number(scanner.number()?));
+            }
             match scanner.value()? {
                 value @ Value::Nested(_) if is_events => self.set_nested_in_event(place, value),
                 value => self.rows.set(place, value),

@@ -59,6 +59,9 @@ impl Decimal {
 
 /// Reads a number that is whole, however it is spelled: `1e3` and `2.0` are, `2.5` is not.
 pub fn parse_integer(text: &[u8]) -> Option<i128> {
+    if let Some(integer) = plain_integer(text) {
+        return Some(integer.into());
+    }
     Decimal::parse(text)?.scaled(0).and_then(|(integer, exact)| exact.then_some(integer))
 }
 

@@ -12,12 +12,14 @@ use arrow::array::{
 use arrow::buffer::{Buffer, OffsetBuffer, ScalarBuffer};
 use arrow::error::ArrowError;
 
+use super::RequestError;
 use super::config::{FieldType, Mode};
 use super::mapping::Mapping;
+use super::number::parse_long;
 use super::scan::Syntax;
 use super::time::Time;
 use super::value::Value;
-use super::{ATTRIBUTES, RequestError};
+use crate::text::write_hex;
 
 /// After this many rows, each column reserves what they suggest that all will take.
 const SAMPLE_ROWS: usize = 32;
@@ -108,11 +110,27 @@ impl<'m> Rows<'m> {
         let column = &mut self.columns[place];
         match (column.kind, value) {
             (FieldType::Text, Value::Text(text)) => column.open().extend_from_slice(text),
+            (FieldType::Text, Value::Id(id)) => write_hex(id, column.open()),
+            (FieldType::Long, Value::Long(long)) => column.put(long),
+            (FieldType::Long, Value::Number(digits)) if let Some(long) = parse_long(digits) => column.put(long),
+            (FieldType::Datetime, Value::Time(time)) => self.put_time(place, time),
+            (FieldType::Datetime, Value::Text(text)) if let Some(time) = Time::parse(text) => {
+                self.put_time(place, time)
+            }
             _ => return self.convert(place, value),
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn put_time(&mut self, place: usize, time: Time) {
+        self.columns[place].put(time.unix_micros());
+        if place == self.mapping.time_column() {
+            self.time = time;
+        }
+    }
+
+    /// Sets any field to any value that fits it.
     fn convert(&mut self, place: usize, value: Value) -> Result<(), Rejection> {
         let (column, scratch) = (&mut self.columns[place], &mut self.scratch);
         if value.is_null() {
@@ -123,12 +141,7 @@ impl<'m> Rows<'m> {
             FieldType::Long => value.long(scratch).map(|long| column.put(long)),
             FieldType::Double => value.double(scratch).map(|double| column.put(double.to_bits() as i64)),
             FieldType::Bool => value.bool(scratch).map(|bool| column.put(bool.into())),
-            FieldType::Datetime => value.time(scratch).map(|time| {
-                column.put(time.unix_micros());
-                if place == self.mapping.time_column() {
-                    self.time = time;
-                }
-            }),
+            FieldType::Datetime => value.time(scratch).map(|time| self.put_time(place, time)),
             FieldType::Text => (!value.is_nested()).then(|| value.write_text(column.open())),
             FieldType::Bytes => value.write_bytes(scratch, column.open()),
             FieldType::Json => {
@@ -140,7 +153,7 @@ impl<'m> Rows<'m> {
     }
 
     /// Like [`Rows::set`], but a text field takes any value: all but strings as their JSON.
-    #[inline]
+    #[inline(always)]
     pub fn set_any(&mut self, place: usize, value: Value) -> Result<(), Rejection> {
         let column = &mut self.columns[place];
         match value {
@@ -155,7 +168,7 @@ impl<'m> Rows<'m> {
     }
 
     /// Sets a field that has no value yet.
-    #[inline]
+    #[inline(always)]
     pub fn or_set(&mut self, place: usize, value: Value) -> Result<(), Rejection> {
         if self.has(place) { Ok(()) } else { self.set(place, value) }
     }
@@ -237,11 +250,10 @@ impl<'m> Rows<'m> {
 
     #[inline]
     fn check_required(&self) -> Result<(), Rejection> {
-        match self.columns.iter().position(|column| column.required & !column.filled) {
+        match self.columns.iter().zip(&self.mapping.fields).find(|(column, _)| column.required & !column.filled) {
             None => Ok(()),
-            Some(place) => {
-                let name = self.mapping.fields.get(place).map_or(ATTRIBUTES, |field| &field.name);
-                Err(Rejection::unfit(format!("the required field {name:?} is missing or null")))
+            Some((_, field)) => {
+                Err(Rejection::unfit(format!("the required field {:?} is missing or null", field.name)))
             }
         }
     }

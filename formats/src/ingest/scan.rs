@@ -145,12 +145,26 @@ impl<'a> Scanner<'a> {
         found
     }
 
+    /// Reads a string with no escapes, if one comes next.
+    #[inline(always)]
+    pub fn plain_string(&mut self) -> Option<&'a [u8]> {
+        if self.peek() != b'"' {
+            return None;
+        }
+        let rest = &self.bytes[self.at + 1..];
+        let (text, after) = rest.split_at(plain_length(rest));
+        (after.first() == Some(&b'"')).then(|| {
+            self.at += text.len() + 2;
+            text
+        })
+    }
+
     /// Reads any value.
     #[inline(always)]
     pub fn value(&mut self) -> Result<Value<'a>, Syntax> {
         match self.peek() {
             b'"' => self.string(),
-            b'0'..=b'9' | b'-' => self.number(),
+            b'0'..=b'9' | b'-' => self.number().map(Value::Number),
             b'{' | b'[' => self.nested(),
             b't' => self.word(b"true", Value::Bool(true)),
             b'f' => self.word(b"false", Value::Bool(false)),
@@ -178,8 +192,9 @@ impl<'a> Scanner<'a> {
         Ok(Value::Nested(&self.bytes[start..self.at]))
     }
 
-    #[inline]
-    fn number(&mut self) -> Result<Value<'a>, Syntax> {
+    /// The next byte must start a number.
+    #[inline(always)]
+    pub fn number(&mut self) -> Result<&'a [u8], Syntax> {
         let start = self.at;
         self.at += usize::from(self.byte() == b'-');
         if self.byte() == b'0' {
@@ -196,7 +211,7 @@ impl<'a> Scanner<'a> {
             self.at += usize::from(matches!(self.byte(), b'+' | b'-'));
             self.digits()?;
         }
-        Ok(Value::Number(&self.bytes[start..self.at]))
+        Ok(&self.bytes[start..self.at])
     }
 
     #[inline(always)]
@@ -209,18 +224,18 @@ impl<'a> Scanner<'a> {
     /// The next byte must be the opening quote.
     #[inline(always)]
     fn string(&mut self) -> Result<Value<'a>, Syntax> {
-        let start = self.at + 1;
-        self.at = start + plain_length(&self.bytes[start..]);
-        if self.byte() != b'"' {
-            return self.escaped_string(start);
+        match self.plain_string() {
+            Some(text) => Ok(Value::Text(text)),
+            None => self.escaped_string().map(Value::Escaped),
         }
-        self.at += 1;
-        Ok(Value::Text(&self.bytes[start..self.at - 1]))
     }
 
     #[inline(never)]
-    fn escaped_string(&mut self, start: usize) -> Result<Value<'a>, Syntax> {
+    fn escaped_string(&mut self) -> Result<&'a [u8], Syntax> {
+        self.at += 1;
+        let start = self.at;
         loop {
+            self.at += plain_length(&self.bytes[self.at..]);
             match &self.bytes[self.at..] {
                 [b'"', ..] => break,
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => self.at += 2,
@@ -229,10 +244,9 @@ impl<'a> Scanner<'a> {
                 [] => return Err(self.error("a string does not end")),
                 _ => return Err(self.error("a control character is not escaped")),
             }
-            self.at += plain_length(&self.bytes[self.at..]);
         }
         self.at += 1;
-        Ok(Value::Escaped(&self.bytes[start..self.at - 1]))
+        Ok(&self.bytes[start..self.at - 1])
     }
 }
 
@@ -259,7 +273,11 @@ fn plain_length(bytes: &[u8]) -> usize {
     let (chunks, rest) = bytes.as_chunks::<16>();
     for (place, chunk) in chunks.iter().enumerate() {
         // With no branch in it, this compiles to a few vector instructions.
-        let marks = u128::from_le_bytes(chunk.map(|byte| if is_special(byte) { 0xff } else { 0 }));
+        let mut marks = *chunk;
+        for byte in &mut marks {
+            *byte = if is_special(*byte) { 0xff } else { 0 };
+        }
+        let marks = u128::from_le_bytes(marks);
         if marks != 0 {
             return place * 16 + marks.trailing_zeros() as usize / 8;
         }

@@ -28,6 +28,7 @@ impl From<SystemTime> for Time {
 }
 
 impl Time {
+    #[inline]
     pub fn from_unix_nanos(nanos: u64) -> Self {
         Time { seconds: (nanos / BILLION as u64) as i64, nanos: (nanos % BILLION as u64) as u32 }
     }

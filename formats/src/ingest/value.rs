@@ -15,6 +15,8 @@ const PREVIEW_CHARACTERS: usize = 60;
 
 /// A value that borrows from its request. All its text is valid UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// With a one-byte tag, a copy is made of odd overlapping moves, which stall on the stores that just built the value.
+#[repr(u64)]
 pub enum Value<'a> {
     Null,
     Bool(bool),
@@ -37,6 +39,7 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    #[inline(always)]
     pub fn is_null(self) -> bool {
         matches!(self, Value::Null)
     }

@@ -16,9 +16,6 @@ use crate::wire::put_varint;
 use Kind::{Base64, Bool, Double, Enum, Id, Int64, Many, One, Text, Time};
 use Message::*;
 
-/// A message's length is known only at its end, so it gets a varint of a fixed width, which is enough for 32 GiB.
-const LENGTH_BYTES: usize = 5;
-
 #[derive(Clone, Copy)]
 enum Message {
     LogsRequest,
@@ -148,13 +145,15 @@ impl Writer {
             match kind {
                 One(message) => self.nested(number, message, scanner),
                 Many(message) => scanner.array(|scanner| self.nested(number, message, scanner)),
-                _ => match (kind, scanner.value()?) {
-                    (Text, Value::Text(text)) => {
+                _ => match (kind, scanner.plain_string()) {
+                    (Text, Some(text)) => {
                         put_bytes(number, text, &mut self.out);
-                        Ok(())
+                        Some(())
                     }
-                    (_, value) => self.scalar(number, kind, value).ok_or_else(|| scanner.error(kind.complaint())),
-                },
+                    (_, Some(text)) => self.scalar(number, kind, Value::Text(text)),
+                    (_, None) => self.scalar(number, kind, scanner.value()?),
+                }
+                .ok_or_else(|| scanner.error(kind.complaint())),
             }
         })
     }
@@ -167,18 +166,25 @@ impl Writer {
         Ok(())
     }
 
+    /// A length is known only at the end. It gets one byte, and the few fields that need more are then moved.
     #[inline]
     fn open(&mut self, number: u8) -> usize {
         put_tag(number, COUNTED, &mut self.out);
-        self.out.extend_from_slice(&[0; LENGTH_BYTES]);
+        self.out.push(0);
         self.out.len()
     }
 
     #[inline]
     fn close(&mut self, start: usize) {
         let length = self.out.len() - start;
-        let byte = |place| (length >> (7 * place)) as u8 & 0x7f | if place + 1 < LENGTH_BYTES { 0x80 } else { 0 };
-        self.out[start - LENGTH_BYTES..start].copy_from_slice(&std::array::from_fn::<_, LENGTH_BYTES, _>(byte));
+        if length < 0x80 {
+            self.out[start - 1] = length as u8;
+            return;
+        }
+        self.out[start - 1] = length as u8 | 0x80;
+        put_varint(length as u64 >> 7, &mut self.out);
+        let more = self.out.len() - start - length;
+        self.out[start..].rotate_right(more);
     }
 
     fn scalar(&mut self, number: u8, kind: Kind, value: Value) -> Option<()> {
@@ -214,10 +220,7 @@ impl Writer {
         match kind {
             Id => {
                 let mut bytes = [0; 16];
-                let id = value.text(&mut self.scratch).and_then(|hex| {
-                    let id = bytes.get_mut(..hex.len() / 2)?;
-                    hex::decode_to_slice(hex, id).is_ok().then_some(&*id)
-                });
+                let id = value.text(&mut self.scratch).and_then(|hex| decode_hex(hex, &mut bytes));
                 // A bad id must cost only its record, so it is passed on as one of a length that no id has.
                 put_bytes(number, id.unwrap_or(&[0xff]), &mut self.out);
             }
@@ -244,6 +247,17 @@ impl Kind {
             _ => "expected a string",
         }
     }
+}
+
+/// The `hex` crate branches on every digit, which for random ids is a tenth of the work on a record.
+fn decode_hex<'a>(hex: &[u8], bytes: &'a mut [u8; 16]) -> Option<&'a [u8]> {
+    let (pairs, odd) = hex.as_chunks::<2>();
+    let bytes = bytes.get_mut(..pairs.len())?;
+    let value = |digit: u8| (digit & 15) + 9 * (digit >> 6);
+    for (byte, [high, low]) in bytes.iter_mut().zip(pairs) {
+        *byte = value(*high) << 4 | value(*low);
+    }
+    hex.iter().fold(odd.is_empty(), |valid, digit| valid & digit.is_ascii_hexdigit()).then_some(bytes)
 }
 
 /// Whether `sent` is `name`, or its snake case.

@@ -3,6 +3,8 @@
 use super::super::RequestError;
 use super::super::value::Value;
 use super::for_each_message;
+use crate::json::write_utf8;
+use crate::text::write_integer;
 use crate::wire::{Damage, Input, put_varint};
 
 pub const VARINT: u8 = 0;
@@ -35,21 +37,36 @@ impl<'a> Fields<'a> {
         if self.0.0.is_empty() {
             return Ok(None);
         }
-        let tag = self.0.varint()?;
+        let tag = self.varint()?;
         let field = match tag as u8 & 7 {
-            COUNTED => Field::Bytes(self.0.counted()?),
-            VARINT => Field::Varint(self.0.varint()?),
+            COUNTED => self.varint().and_then(|length| self.0.take(length as usize)).map(Field::Bytes)?,
+            VARINT => Field::Varint(self.varint()?),
             FIXED64 => Field::Fixed64(u64::from_le_bytes(self.0.array()?)),
             FIXED32 => self.0.array::<4>().map(|_| Field::Fixed32)?,
             _ => return Err(Damage("a field has an unknown wire type")),
         };
         if tag < 8 { Err(Damage("a field has the number 0")) } else { Ok(Some((tag >> 3, field))) }
     }
+
+    /// Nearly every tag and length is one byte.
+    #[inline(always)]
+    fn varint(&mut self) -> Result<u64, Damage> {
+        if let [byte @ ..0x80, rest @ ..] = self.0.0 {
+            self.0.0 = rest;
+            return Ok(u64::from(*byte));
+        }
+        // Reading from a copy lets the cursor itself stay in registers.
+        let mut input = self.0;
+        let value = input.varint()?;
+        self.0 = input;
+        Ok(value)
+    }
 }
 
 #[inline]
 pub fn put_tag(number: u8, wire_type: u8, out: &mut Vec<u8>) {
-    put_varint(u64::from(number) << 3 | u64::from(wire_type), out);
+    debug_assert!(number < 16, "a larger number needs a second byte");
+    out.push(number << 3 | wire_type);
 }
 
 #[inline]
@@ -97,6 +114,14 @@ impl<'a> Attribute<'a> {
         }
         Ok(attribute)
     }
+
+    /// Appends `"key":value`, for a map at `depth`.
+    #[inline]
+    pub fn write_member(&self, depth: u32, out: &mut Vec<u8>) -> Result<(), RequestError> {
+        write_string(self.key, out);
+        out.push(b':');
+        self.value.write_json(depth, out)
+    }
 }
 
 /// An `AnyValue`.
@@ -132,15 +157,18 @@ impl<'a> Any<'a> {
     }
 
     /// A string field, which is absent if empty.
+    #[inline(always)]
     pub fn string(bytes: &'a [u8]) -> Self {
         if bytes.is_empty() { Any::NULL } else { Any::String(bytes) }
     }
 
+    #[inline(always)]
     pub fn is_null(self) -> bool {
         matches!(self, Any::Plain(Value::Null))
     }
 
     /// Whether it is a string, number, boolean or bytes.
+    #[inline(always)]
     pub fn is_scalar(self) -> bool {
         !matches!(self, Any::Plain(Value::Null | Value::Json(_)) | Any::List(_) | Any::Map(_))
     }
@@ -162,8 +190,9 @@ impl<'a> Any<'a> {
         }
     }
 
-    fn write_json(self, depth: u32, out: &mut Vec<u8>) -> Result<(), RequestError> {
-        match self {
+    fn write_json(&self, depth: u32, out: &mut Vec<u8>) -> Result<(), RequestError> {
+        match *self {
+            Any::Plain(Value::Long(long)) => write_integer(long, out),
             Any::Plain(value) => value.write_json(out),
             Any::String(bytes) => write_string(bytes, out),
             _ if depth == MAX_DEPTH => {
@@ -178,8 +207,9 @@ impl<'a> Any<'a> {
     }
 }
 
+#[inline]
 pub fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
-    Value::Text(utf8(bytes, &mut Vec::new())).write_json(out);
+    write_utf8(utf8(bytes, &mut Vec::new()), out);
 }
 
 /// Appends the attributes that are field `number` of `message`, as an object.
@@ -188,12 +218,7 @@ pub fn write_attributes(message: &[u8], number: u64, out: &mut Vec<u8>) -> Resul
 }
 
 fn write_map(message: &[u8], number: u64, depth: u32, out: &mut Vec<u8>) -> Result<(), RequestError> {
-    write_each(message, number, *b"{}", out, |attribute, out| {
-        let Attribute { key, value } = Attribute::read(attribute)?;
-        write_string(key, out);
-        out.push(b':');
-        value.write_json(depth, out)
-    })
+    write_each(message, number, *b"{}", out, |attribute, out| Attribute::read(attribute)?.write_member(depth, out))
 }
 
 /// Appends the repeated field `number` of `message`, between brackets and with commas.

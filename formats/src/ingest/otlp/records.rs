@@ -118,9 +118,7 @@ impl<'a> Records<'a> {
         for_each_message(resource, 1, |attribute| {
             let attribute = Attribute::read(attribute)?;
             let start = self.members.len();
-            Value::Text(utf8(attribute.key, &mut self.scratch)).write_json(&mut self.members);
-            self.members.push(b':');
-            attribute.value.value(&mut self.scratch)?.write_json(&mut self.members);
+            attribute.write_member(0, &mut self.members)?;
             let (field, member) = (self.field_for(attribute.key), start..self.members.len());
             self.resource_keys.insert(attribute.key, self.resource.len());
             self.resource.push(Shared { attribute, field, member, shadowed_in: 0, taken_in: 0 });
@@ -129,7 +127,7 @@ impl<'a> Records<'a> {
     }
 
     /// Adds an attribute to the open record.
-    #[inline]
+    #[inline(always)]
     pub fn push_attribute(&mut self, attribute: Attribute<'a>) -> Result<(), RequestError> {
         self.attributes.push(attribute);
         check_attribute_count(self.attributes.len())
@@ -153,7 +151,7 @@ impl<'a> Records<'a> {
     }
 
     /// The value of the resource's attribute at `at`, which then stays out of the open row's `attributes`.
-    #[inline]
+    #[inline(always)]
     pub fn take_from_resource(&mut self, at: usize) -> Option<Any<'a>> {
         let shared = Some(&mut self.resource[at]).filter(|shared| shared.shadowed_in != self.ordinal)?;
         shared.taken_in = self.ordinal;
@@ -169,7 +167,7 @@ impl<'a> Records<'a> {
     }
 
     /// Sets a column to the attribute `key`, which stays one if the index has no field for the column.
-    #[inline]
+    #[inline(always)]
     pub fn promote(&mut self, column: usize, key: &str, value: Any) -> Result<(), Fault> {
         if self.fields[column].is_some() {
             return self.column(column, value);
@@ -193,9 +191,10 @@ impl<'a> Records<'a> {
     }
 
     /// Sets an id column. An id of all zeros means that there is none.
-    #[inline]
+    #[inline(always)]
     pub fn id(&mut self, column: usize, id: &[u8], length: usize) -> Result<(), Fault> {
-        self.column(column, Any::Plain(checked_id(self.layout.columns()[column].0, id, length)?))
+        let id = checked_id(self.layout.columns()[column].0, id, length)?;
+        id.map_or(Ok(()), |id| self.column(column, Any::Plain(Value::Id(id))))
     }
 
     /// Keeps a part of the record that no field takes. It is no attribute, so even a strict mapping lets it be.
@@ -220,6 +219,10 @@ impl<'a> Records<'a> {
     pub fn place_attributes(&mut self) -> Result<(), Fault> {
         for attribute in &self.attributes {
             let field = self.field_for(attribute.key);
+            if field.is_none() && self.rows.mapping.mode != Mode::Strict {
+                self.rows.next_attribute().map_or(Ok(()), |out| attribute.write_member(0, out))?;
+                continue;
+            }
             let value = attribute.value.value(&mut self.scratch)?;
             match field {
                 Some(field) if !self.rows.has(field) => self.rows.set(field, value)?,
@@ -261,7 +264,7 @@ impl<'a> Records<'a> {
     }
 
     /// Sets a column that neither the record nor an attribute has set.
-    #[inline]
+    #[inline(always)]
     pub fn default(&mut self, column: usize, value: Any) -> Result<(), Fault> {
         match self.fields[column] {
             Some(field) if !self.rows.has(field) => self.column(column, value),
@@ -286,10 +289,10 @@ impl<'a> Records<'a> {
         if unix_nanos == 0 { self.default_times(columns, self.rows.time()) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn default_times(&mut self, [rounded, exact]: [usize; 2], time: Time) -> Result<(), Fault> {
         self.default(rounded, Any::Plain(Value::Time(time)))?;
-        self.default(exact, time.unix_nanos().map_or(Any::NULL, |nanos| Any::Plain(Value::Long(nanos))))
+        time.unix_nanos().map_or(Ok(()), |nanos| self.default(exact, Any::Plain(Value::Long(nanos))))
     }
 
     /// Stores the open record or counts it as rejected.
@@ -320,15 +323,15 @@ fn check_attribute_count(count: usize) -> Result<(), RequestError> {
     Ok(())
 }
 
-#[inline]
-pub fn checked_id<'a>(name: &str, id: &'a [u8], length: usize) -> Result<Value<'a>, Rejection> {
+#[inline(always)]
+pub fn checked_id<'a>(name: &str, id: &'a [u8], length: usize) -> Result<Option<&'a [u8]>, Rejection> {
     if !id.is_empty() && id.len() != length {
         return Err(Rejection::unfit(format!(
             "{name} must be {length} bytes, which in JSON is {} hex digits",
             length * 2
         )));
     }
-    Ok(if id.iter().all(|byte| *byte == 0) { Value::Null } else { Value::Id(id) })
+    Ok(id.iter().any(|byte| *byte != 0).then_some(id))
 }
 
 fn prefixed<'s>(prefix: &[u8], key: &[u8], is_taken: impl Fn(&[u8]) -> bool, out: &'s mut Vec<u8>) -> &'s [u8] {

@@ -174,7 +174,7 @@ fn write_link(link: &[u8], ids: &mut Result<(), Fault>, out: &mut Vec<u8>) -> Re
     for (lead, name, number, length) in parts {
         out.extend_from_slice(lead.as_bytes());
         match checked_id(name, last_message(link, number)?, length) {
-            Ok(id) => id.write_json(out),
+            Ok(id) => id.map_or(Value::Null, Value::Id).write_json(out),
             Err(rejection) => *ids = Err(rejection.into()),
         }
     }
