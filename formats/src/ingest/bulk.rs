@@ -234,7 +234,10 @@ fn read_action<'a>(line: &'a [u8], scratch: &mut Vec<u8>) -> Result<(Verb, Value
         scanner.end()?;
         verb.ok_or_else(|| scanner.error("the action is empty"))
     };
-    let explain = |syntax: Syntax| format!(r#"not an action such as {{"index":{{"_index":"logs"}}}}: {syntax}"#);
+    let explain = |syntax: Syntax| {
+        let hint = if line.contains(&b'\r') { "; end lines with LF or CRLF, not CR alone" } else { "" };
+        format!(r#"not an action such as {{"index":{{"_index":"logs"}}}}: {syntax}{hint}"#)
+    };
     let verb = read().map_err(explain)?;
     Ok((verb, index, id))
 }

@@ -8,6 +8,9 @@ use super::value::Value;
 /// How deep arrays and objects may nest. It bounds the stack, here and in whatever reads the stored JSON.
 pub const MAX_DEPTH: u32 = 120;
 
+/// Python's encoder writes these words unless it is told not to.
+const NOT_A_NUMBER: &str = "expected a value (NaN and Infinity must be in quotes)";
+
 /// Where and why some text is not JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem} at byte {}", at + 1)]
@@ -175,7 +178,7 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn word<const N: usize>(&mut self, word: &[u8; N], value: Value<'a>) -> Result<Value<'a>, Syntax> {
         if self.bytes[self.at..].first_chunk() != Some(word) {
-            return Err(self.error("expected a value"));
+            return Err(self.error(if matches!(self.byte(), b'N' | b'I') { NOT_A_NUMBER } else { "expected a value" }));
         }
         self.at += N;
         Ok(value)

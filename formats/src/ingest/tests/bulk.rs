@@ -79,8 +79,12 @@ fn a_malformed_action_refuses_the_request_and_names_its_line() {
         let error = bulk(&mapping, format!("{{\"index\":{{}}}}\n{{}}\n\n{action}\n{{}}\n")).unwrap_err();
         assert!(error.to_string().starts_with("line 4: not an action"), "{action}: {error}");
     }
-    for (body, complaint) in [("", "empty"), ("\u{feff} \r\n", "empty"), ("{\"index\":{}}\n\n", "line 1: no document")]
-    {
+    for (body, complaint) in [
+        ("{\"index\":{}}\r{}\r", "CR alone"),
+        ("", "empty"),
+        ("\u{feff} \r\n", "empty"),
+        ("{\"index\":{}}\n\n", "line 1: no document"),
+    ] {
         assert!(bulk(&mapping, body).unwrap_err().to_string().contains(complaint), "{body:?}");
     }
 }

@@ -36,6 +36,7 @@ fn each_type_takes_its_values_and_their_strings() {
         assert_eq!(error["type"], "mapper_parsing_exception");
         assert!(error["reason"].as_str().unwrap().contains(misfit.split_once(':').unwrap().0), "{error}");
     }
+    assert!(index(&mapping, r#"{"k":1,"x":NaN}"#).unwrap_err().to_string().contains("in quotes"));
     let long = index(&mapping, json!({"k": 1, "n": "é".repeat(10_000)}).to_string()).unwrap_err();
     assert!(long.to_string().len() < 400);
 }
