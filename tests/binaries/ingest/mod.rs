@@ -6,6 +6,7 @@ mod grpc;
 mod kills;
 mod limits;
 mod otlp;
+mod port;
 mod tables;
 
 use std::net::TcpStream;
