@@ -22,6 +22,8 @@ pub(crate) struct Entry {
     pub size: u64,
     /// The data sequence number, which orders rows and deletes.
     pub sequence: i64,
+    /// The snapshot that added it.
+    pub added_by: i64,
     pub spec_id: i32,
     /// One value for each field of the partition spec, the same whatever the width of its type.
     pub partition: Vec<Scalar>,
@@ -75,6 +77,7 @@ fn entry(record: &Value, manifest: &ManifestFile) -> Option<Entry> {
         path: text(file, "file_path")?.to_owned(),
         size: size(file, "file_size_in_bytes")?,
         sequence: field(record, "sequence_number").and_then(integer).or(inherits.then_some(manifest.sequence_number))?,
+        added_by: field(record, "snapshot_id").and_then(integer).unwrap_or(manifest.added_snapshot_id),
         spec_id: manifest.partition_spec_id,
         partition: partition.iter().map(|(_, value)| scalar(value)).collect::<Option<_>>()?,
         content: content(file, manifest)?,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::manifest::Entry;
 use crate::stable_hash;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const ZSTD_LEVEL: i32 = 1;
 
 /// The live entries of a manifest, which never changes.
@@ -24,7 +24,7 @@ pub(crate) struct Manifest {
 impl Manifest {
     /// Entries inherit from the manifest list, so a manifest that is committed again is another one.
     pub fn id_of(file: &ManifestFile) -> String {
-        format!("{} {}", file.sequence_number, file.manifest_path)
+        format!("{} {} {}", file.sequence_number, file.added_snapshot_id, file.manifest_path)
     }
 }
 
@@ -69,7 +69,7 @@ mod tests {
         #[test]
         fn manifests_come_back_whole_or_not_at_all(files: Vec<(String, u64, i64, i128)>, damage: prop::sample::Index) {
             let entries = files.into_iter().map(|(path, size, sequence, value)| {
-                Entry { path, size, sequence, spec_id: 1, partition: vec![Scalar::Int(value)], content: Content::Data }
+                Entry { path, size, sequence, added_by: 5, spec_id: 1, partition: vec![Scalar::Int(value)], content: Content::Data }
             });
             let manifests = vec![Manifest { id: "m".into(), entries: entries.collect() }];
             let mut bytes = State::encode([7; 16], 9, &manifests).to_vec();

@@ -155,7 +155,7 @@ impl Origin for IcebergTable {
     }
 
     fn deleted_rows(&self, file: &ListedFile) -> Result<RoaringTreemap> {
-        if file.revision == 0 {
+        if !deletes::has_deletes(file.revision) {
             return Ok(RoaringTreemap::new());
         }
         let latest = self.latest();
@@ -185,7 +185,7 @@ fn plan(
         let (path, revision) = (paths.name(&entry.path)?, latest.deletes.revision(&entry));
         let constants = constants(table, &entry, defaults)?;
         files.push(ListedFile { path: path.clone(), identity: deletes::identity(&entry), constants, revision });
-        if revision != 0 {
+        if deletes::has_deletes(revision) {
             latest.files.insert(path, entry);
         }
     }

@@ -90,7 +90,7 @@ pub struct ListedFile {
     pub identity: Identity,
     /// Values for columns that it does not store.
     pub constants: Vec<Constant>,
-    /// Changes whenever its deleted rows may have; 0 if it has none.
+    /// Changes whenever its live rows may have though its identity has not, as by deletes. 0 in a folder.
     pub revision: u64,
 }
 

@@ -161,6 +161,29 @@ def test_a_partition_column_may_be_dropped(version, lake, index, needle):
     assert needle("query", 1, *index)["rows"] == [{"k": 1, "note": "one"}] * 2
 
 
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_path_that_is_added_again_at_the_same_size_gives_its_new_rows(version, lake, index, needle):
+    table, path = lake.create(pa.schema({"k": pa.int64()}), {"format-version": version}), lake.folder / "day.parquet"
+    catalogs.append_file(table, path, pa.table({"k": [1]}))
+    needle("iceberg-index", *lake.flags, *index, "--key-column", "k")
+    size = path.stat().st_size
+    table.delete()
+    catalogs.append_file(table, path, pa.table({"k": [2]}))
+    assert path.stat().st_size == size
+    needle("index", *index)
+    assert found(needle, index, 1, 2, column="k") == [[], [2]]
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_merging_manifests_reads_no_data_file_again(version, lake, index, needle):
+    merging = {"commit.manifest-merge.enabled": "true", "commit.manifest.min-count-to-merge": "2"}
+    table = lake.create(ROWS.schema, {"format-version": version} | merging)
+    for _ in range(3):
+        table.append(ROWS)
+        assert needle("iceberg-index", *lake.flags, *index, "--key-column", "k")["files_added"] == 1
+    assert len(table.current_snapshot().manifests(table.io)) == 1
+
+
 def lose_manifest(lake, table):
     table.append(ROWS)
     newest = table.current_snapshot().manifests(table.io)[0].manifest_path.removeprefix("file://")

@@ -25,7 +25,7 @@ pub struct FileRecord {
     pub path: Arc<str>,
     /// The version that was indexed.
     pub identity: Identity,
-    /// Names the deletes that were applied; 0 for none.
+    /// Names the commit that added it to its table, and the deletes that were applied. 0 in a folder.
     pub revision: u64,
     /// Values of columns that it does not store.
     pub constants: Vec<Constant>,

@@ -69,11 +69,14 @@ impl Deletes {
         Ok(Deletes { paths: paths.clone(), by_target, by_scope })
     }
 
-    /// A hash of the delete files that apply to `data`; 0 if none does.
+    /// A hash of the delete files that apply to `data`, and of the snapshot that added it: its path and size may have
+    /// been another file's before. See [`has_deletes`].
     pub fn revision(&self, data: &Entry) -> u64 {
         let positional = self.positional(data).map(|deletes| mark(&deletes.file));
         let marks = positional.chain(self.equality(data).filter_map(|deletes| deletes.marks_after(data.sequence)));
-        marks.reduce(u64::wrapping_add).map_or(0, |sum| sum.max(1))
+        let deletes = marks.reduce(u64::wrapping_add);
+        let hash = stable_hash(&[data.added_by.to_le_bytes(), deletes.unwrap_or(0).to_le_bytes()].concat());
+        hash << 1 | u64::from(deletes.is_some())
     }
 
     /// The positions of the deleted rows of `data`, whose missing columns have the values `constants`.
@@ -109,6 +112,11 @@ impl Deletes {
     fn equality(&self, data: &Entry) -> impl Iterator<Item = &EqualityDeletes> {
         [None, scope(data)].into_iter().filter_map(|scope| self.by_scope.get(&scope)).flatten()
     }
+}
+
+/// Whether any delete file applies to a data file of this revision.
+pub(crate) fn has_deletes(revision: u64) -> bool {
+    revision & 1 == 1
 }
 
 /// Reads the position delete files whose targets are not known yet, so that only those targets are indexed again.

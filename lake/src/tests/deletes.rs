@@ -86,7 +86,7 @@ fn a_vector_replaces_position_deletes_and_only_named_files_get_a_new_revision() 
     let positions = table.position_deletes(&[(&a, 0), (&b, 1)]);
     table.commit(&[&positions]);
     let before = revisions(&table);
-    assert_eq!((keys(&table), before[2]), (vec![2, 3, 5, 6], 0));
+    assert_eq!(keys(&table), [2, 3, 5, 6]);
     let vector = table.vector(&a, &[1]);
     table.commit(&[&vector]);
     assert_eq!(keys(&table), [1, 3, 5, 6]);

@@ -113,3 +113,17 @@ fn a_moved_table_is_read_where_it_is_and_a_copied_metadata_file_points_home() {
     table.root = table.root.parent().unwrap().join("moved").unwrap();
     assert_eq!(keys(&table), [2]);
 }
+
+#[test]
+fn a_path_that_is_added_again_is_a_new_file_even_at_the_same_size() {
+    let (_folder, mut table) = new_table(usual_columns());
+    let file = table.data("", json!([{"k": 1}]));
+    table.commit(&[&file]);
+    let revision = |table: &Writer| list(&open(&table.root, None)).files[0].revision;
+    let first = revision(&table);
+    table.append("", json!([{"k": 2}]));
+    assert_eq!(revision(&table), first);
+    table.manifests.clear();
+    table.commit(&[&file]);
+    assert_ne!(revision(&table), first);
+}
