@@ -280,12 +280,23 @@ fn plain_length(bytes: &[u8]) -> usize {
         for byte in &mut marks {
             *byte = if is_special(*byte) { 0xff } else { 0 };
         }
-        let marks = u128::from_le_bytes(marks);
-        if marks != 0 {
-            return place * 16 + marks.trailing_zeros() as usize / 8;
+        if let Some(first) = first_mark(marks) {
+            return place * 16 + first;
         }
     }
     chunks.len() * 16 + rest.iter().take_while(|byte| !is_special(**byte)).count()
+}
+
+/// The place of the first byte that is 0xff, where all others are 0.
+#[inline(always)]
+fn first_mark(marks: [u8; 16]) -> Option<usize> {
+    // The portable form goes through the stack, and the next token cannot be read until it is done.
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    // SAFETY: the `cfg` says that SSE2 is there.
+    let (bits, per_mark) = (unsafe { std::arch::x86_64::_mm_movemask_epi8(zerocopy::transmute!(marks)) }, 1);
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+    let (bits, per_mark) = (u128::from_le_bytes(marks), 8);
+    (bits != 0).then(|| bits.trailing_zeros() as usize / per_mark)
 }
 
 /// The value of the `\uXXXX` that `text` starts with.
