@@ -32,17 +32,24 @@ impl Control {
 pub struct Budget {
     limit: Option<u64>,
     used: Arc<AtomicU64>,
+    /// What the same work holds under another reservation.
+    own: u64,
 }
 
 impl Budget {
     /// A budget of `limit` bytes.
     pub fn new(limit: u64) -> Self {
-        Budget { limit: Some(limit), used: Arc::default() }
+        Budget { limit: Some(limit), ..Budget::default() }
     }
 
     /// The same budget, for work that gives way: it is refused once the limit over `divisor` is reserved.
     pub fn share(&self, divisor: u64) -> Self {
-        Budget { limit: self.limit.map(|limit| limit / divisor), used: self.used.clone() }
+        Budget { limit: self.limit.map(|limit| limit / divisor), ..self.clone() }
+    }
+
+    /// The same budget, for the rest of some work that holds `bytes` of it already, and must not give way to itself.
+    pub(crate) fn beside(&self, bytes: u64) -> Self {
+        Budget { own: self.own + bytes, ..self.clone() }
     }
 
     /// The bytes reserved now.
@@ -72,7 +79,7 @@ impl Reservation {
         let others = self.budget.used.fetch_add(bytes, Relaxed) - *held;
         *held += bytes;
         let over = self.budget.limit.is_some_and(|limit| others + *held > limit);
-        if over && others > 0 && bytes > 0 { Err(Error::Busy) } else { Ok(()) }
+        if over && others > self.budget.own && bytes > 0 { Err(Error::Busy) } else { Ok(()) }
     }
 
     /// Gives back `bytes`, or all that it holds if that is less.

@@ -12,7 +12,7 @@ impl Searcher {
     pub fn explain(&self, source: &dyn Source, key: &str, query: &Query, control: &Control) -> Result<Explanation> {
         let request = Request::new(source, &[key], query, control)?;
         let found = request.find()?;
-        let Resolved { holders, hits } = request.resolve(&found)?;
+        let Resolved { holders, hits } = request.resolve(&found, control)?;
         let mut hits: Vec<Hit> = hits.into_iter().flatten().collect();
         let (num_entries, skipped_by_predicate) = (hits.len() as u64, request.drop_hits(&mut hits));
 
@@ -46,9 +46,9 @@ impl Request<'_> {
         let straddling: Vec<_> = hits.iter().filter(|hit| query.straddles(hit.times)).flat_map(Hit::runs).collect();
         let mut page = Vec::new();
         match query.order {
-            _ if self.page_end() == 0 => {}
+            _ if self.page_end(query.limit) == 0 => {}
             _ if !straddling.is_empty() => page.extend(hits.iter().flat_map(Hit::runs)),
-            Some(order) => page.extend(order.contenders(hits, self.page_end()).flat_map(Hit::runs)),
+            Some(order) => page.extend(order.contenders(hits, self.page_end(query.limit)).flat_map(Hit::runs)),
             None => take_page_of_hits(hits, query.offset, query.limit.unwrap_or(u64::MAX), &mut page),
         }
         let ordering = if query.order.is_some() { page.clone() } else { Vec::new() };

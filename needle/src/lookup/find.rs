@@ -5,6 +5,7 @@ use std::ops::Range;
 use formats::fragment::{Cover, Postings, Runs, TimeSpan};
 
 use super::Covering;
+use super::bounds::too_many;
 use crate::fragment::Prefetch;
 use crate::read::{Halt, Holder, Holding};
 use crate::source::{IndexedFile, Source};
@@ -48,11 +49,12 @@ impl Hit<'_> {
     }
 }
 
-/// Searches every fragment for key number `table` with these canonical `keys`.
+/// Searches every fragment for key number `table` with these canonical `keys`, whose entries may take `max_bytes`.
 pub(super) fn find(
     source: &dyn Source,
     table: usize,
     keys: &[Option<Vec<u8>>],
+    max_bytes: u64,
     control: &Control,
 ) -> Result<Vec<Found>> {
     /// Long postings past this are fetched only if they are the key's.
@@ -78,9 +80,12 @@ pub(super) fn find(
     }
     ahead.run(control)?;
 
-    let mut found = Vec::new();
+    let (mut found, mut room) = (Vec::new(), max_bytes);
     for (number, fragment, key, hash) in probes {
-        found.extend(fragment.find(table, hash)?.map(|postings| Found { key, fragment: number, postings }));
+        if let Some(postings) = fragment.find(table, hash)? {
+            room = room.checked_sub(postings.bytes().len() as u64).ok_or_else(|| too_many("rows"))?;
+            found.push(Found { key, fragment: number, postings });
+        }
     }
     Ok(found)
 }

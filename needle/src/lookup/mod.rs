@@ -1,5 +1,6 @@
 //! A lookup: find the keys' entries, choose the rows of the page, read them, and compare their keys.
 
+mod bounds;
 mod explain;
 mod find;
 mod query;
@@ -7,6 +8,7 @@ mod select;
 
 use std::time::{Duration, Instant};
 
+use self::bounds::Bounds;
 use self::find::{Found, Hit, Resolved, find};
 pub use self::query::{Answer, Covering, Explanation, IoStats, KeyAnswer, Order, PlannedRead, Query, Timings};
 use self::select::{filter_by_key, filter_by_time, take_page, take_page_of_hits};
@@ -40,6 +42,7 @@ struct Request<'a> {
     /// The columns to read: those to give, then any others that the key needs.
     columns: Vec<usize>,
     given_columns: usize,
+    bounds: Bounds,
 }
 
 impl Searcher {
@@ -81,10 +84,12 @@ impl Searcher {
             return Err(Halt::Slow);
         }
         let found_at = Instant::now();
-        let Resolved { holders, mut hits } = request.resolve(&found)?;
+        let admitted = request.admit(&found)?;
+        let control = admitted.as_ref().map_or(request.control, |(_, control)| control);
+        let Resolved { holders, mut hits } = request.resolve(&found, control)?;
         let resolved_at = Instant::now();
 
-        let reader = RowReader::new(self, request.source, &holders, request.query, request.control, quick);
+        let reader = RowReader::new(self, request.source, &holders, request.query, control, quick);
         let mut answer = request.answer(&reader, &mut hits)?;
         let (io, reading) = reader.totals();
         let rest = resolved_at.elapsed();
@@ -115,8 +120,9 @@ impl<'a> Request<'a> {
         let mut columns = given_columns(table, query)?;
         let given_columns = columns.len();
         table.add_columns(&key.columns, &mut columns);
+        let bounds = Bounds::new(keys.len(), query.max_bytes);
         let keys = keys.iter().map(|text| key.parse(text.as_ref())).collect();
-        Ok(Request { source, query, control, key_number, keys, columns, given_columns })
+        Ok(Request { source, query, control, key_number, keys, columns, given_columns, bounds })
     }
 
     fn key(&self) -> &Key {
@@ -124,11 +130,11 @@ impl<'a> Request<'a> {
     }
 
     fn find(&self) -> Result<Vec<Found>> {
-        find(self.source, self.key_number, &self.keys, self.control)
+        find(self.source, self.key_number, &self.keys, self.bounds.posting_bytes, self.control)
     }
 
-    fn resolve(&self, found: &'a [Found]) -> Result<Resolved<'a>> {
-        let mut resolved = Resolved::new(self.source, found, self.keys.len(), !self.query.covering_only, self.control)?;
+    fn resolve(&self, found: &'a [Found], control: &Control) -> Result<Resolved<'a>> {
+        let mut resolved = Resolved::new(self.source, found, self.keys.len(), !self.query.covering_only, control)?;
         resolved.add_memory(self.source, self.key_number, &self.keys)?;
         Ok(resolved)
     }
@@ -140,9 +146,9 @@ impl<'a> Request<'a> {
         (before - hits.len()) as u64
     }
 
-    /// How many of a key's first rows the page reaches to.
-    fn page_end(&self) -> u64 {
-        match self.query.limit {
+    /// How many of a key's first rows a page of `limit` reaches to.
+    fn page_end(&self, limit: Option<u64>) -> u64 {
+        match limit {
             _ if self.query.covering_only => 0,
             Some(0) => 0,
             limit => self.query.offset.saturating_add(limit.unwrap_or(u64::MAX)),
@@ -153,7 +159,7 @@ impl<'a> Request<'a> {
         let mut skipped: Vec<u64> = hits.iter_mut().map(|hits| self.drop_hits(hits)).collect();
         if let Some(time) = self.source.table().time.as_ref().filter(|_| !self.query.covering_only) {
             let straddling = hits.iter_mut().flatten().filter(|hit| self.query.straddles(hit.times));
-            filter_by_time(reader, straddling.collect(), time, self.query)?;
+            filter_by_time(reader, straddling.collect(), time, self.query, self.bounds.positions)?;
             hits.iter_mut().zip(&mut skipped).for_each(|(hits, skipped)| *skipped += self.drop_hits(hits));
         }
         let mut answer = self.read_page(reader, hits)?;
@@ -181,9 +187,11 @@ impl<'a> Request<'a> {
 
     /// Reads each key's page of rows, halving the limit until they fit.
     fn read_page(&self, reader: &RowReader, hits: &[Vec<Hit>]) -> Result<Answer, Halt> {
-        let Query { offset, mut limit, order, max_bytes, covering_only, .. } = *self.query;
+        let Query { offset, order, max_bytes, covering_only, .. } = *self.query;
+        let mut limit = self.plannable_limit(hits)?;
         let ordered = order.zip(self.source.table().time.as_ref());
-        let ordered = ordered.map(|(order, time)| order.first_rows(reader, hits, time, self.page_end())).transpose()?;
+        let ordered =
+            ordered.map(|(order, time)| order.first_rows(reader, hits, time, self.page_end(limit))).transpose()?;
         loop {
             let most = if covering_only { 0 } else { limit.unwrap_or(u64::MAX) };
             let (mut page, mut keys) = (Vec::new(), Vec::<KeyAnswer>::with_capacity(hits.len()));

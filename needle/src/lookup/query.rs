@@ -31,6 +31,7 @@ pub struct Query {
     /// Sorts by time, with null times last. Otherwise rows come by file path, then position.
     pub order: Option<Order>,
     /// Bounds the rows' size, by lowering [`Answer::limit`] as far as 1. It is never more than 1 GiB.
+    /// With it, a batch that would take too much memory to plan gets a lower limit too, or is refused.
     pub max_bytes: Option<u64>,
 }
 

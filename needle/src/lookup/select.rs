@@ -5,6 +5,7 @@ use formats::fragment::TimeSpan;
 use formats::schema::ColumnPath;
 use formats::wire::push_range;
 
+use super::bounds::too_many;
 use super::find::{Hit, Rows};
 use super::{Order, Query};
 use crate::read::{Halt, Holding, RowReader};
@@ -76,11 +77,13 @@ impl Hit<'_> {
 }
 
 /// Leaves each hit with its rows that are in bounds, and with the span of the times it had.
+/// Those rows may lie in `max_runs` runs.
 pub(super) fn filter_by_time(
     reader: &RowReader,
     mut hits: Vec<&mut Hit>,
     time: &TimeColumn,
     query: &Query,
+    max_runs: u64,
 ) -> Result<(), Halt> {
     let mut kept = vec![(Vec::new(), TimeSpan::default()); hits.len()];
     scan(reader, hits.iter().map(|hit| &**hit), std::slice::from_ref(&time.column), |batch, rows| {
@@ -90,7 +93,9 @@ pub(super) fn filter_by_time(
             if query.may_match(time) {
                 push_range(&mut kept[hit].0, row..row + 1);
             }
-        })
+        })?;
+        let runs: u64 = kept.iter().map(|(runs, _)| runs.len() as u64).sum();
+        if runs > max_runs { Err(too_many("rows to check against the time bounds")) } else { Ok(()) }
     })?;
     for (hit, (rows, times)) in hits.iter_mut().zip(kept) {
         hit.times = times;

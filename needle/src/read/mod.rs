@@ -194,7 +194,8 @@ impl<'a> RowReader<'a> {
         let allowance = Allowance { used: AtomicU64::new(0), most: max_bytes, held: self.control.budget.reserve(0)? };
         let wanted: u64 = holdings.iter().map(Holding::len).sum();
         // Nulls and constants take no bytes in a file, and some in the result.
-        allowance.take(wanted.saturating_mul(4 * columns.len() as u64))?;
+        let overhead = wanted.saturating_mul(4 * columns.len() as u64);
+        allowance.take(overhead)?;
         let union = Union::of(holdings);
         let mut batches = self.run(&self.tasks(&union, columns)?, &allowance)?;
         for (holder, runs) in &union.0 {
@@ -211,7 +212,7 @@ impl<'a> RowReader<'a> {
             return Ok(rows);
         }
         let repeated = wanted - rows.num_rows() as u64;
-        allowance.take(repeated.saturating_mul(allowance.used.load(Relaxed) / rows.num_rows() as u64))?;
+        allowance.take(repeated.saturating_mul((allowance.used.load(Relaxed) - overhead) / rows.num_rows() as u64))?;
         Ok(take_record_batch(&rows, &union.positions(holdings))?)
     }
 
