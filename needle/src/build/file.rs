@@ -60,7 +60,9 @@ impl FileScan<'_> {
     ) -> Result<Scanned> {
         let (table, file) = (self.table, ParquetFile::open(location, &listed.identity)?);
         let schema = file.schema_bytes();
-        let decoder = table.decoder(&listed.path, checksum(schema), || Ok(schema), &table.indexed_columns())?;
+        // The table's types need not hold those of a file with no rows.
+        let columns = if file.num_rows() > 0 { table.indexed_columns() } else { Vec::new() };
+        let decoder = table.decoder(&listed.path, checksum(schema), || Ok(schema), &columns)?;
         let (descriptor, projection) = (decoder.schema.descriptor(), &decoder.projection);
         let leaves: Vec<usize> = (0..descriptor.num_columns()).collect();
         let unreadable = |damage| Error::unreadable(location, damage);
@@ -75,7 +77,7 @@ impl FileScan<'_> {
             let chunks = chunks.collect::<Result<Vec<_>, _>>().map_err(|error| typed(location, error))?;
 
             let pages = |leaf: usize| Ok(Box::new(chunks[leaf].clone()) as _);
-            let mut batches = Decoder::new(location, projection, rows as usize, None, BATCH_ROWS, pages)?;
+            let mut batches = Decoder::new(location, projection, rows as usize, BATCH_ROWS, pages)?;
             while let Some(batch) = batches.next(location, projection, &listed.constants) {
                 entries.add(&batch?).map_err(|error| match error {
                     Error::Settings(reason) => Error::unreadable(location, reason),

@@ -10,7 +10,7 @@ use formats::pages::PlannedRange;
 use super::cache::Part;
 use super::task::{Input, Task};
 use super::{Allowance, Halt, RowReader, map_all};
-use crate::store::read_wave;
+use crate::store::{merge_ranges, read_wave};
 
 /// Reading through a gap this wide costs about as much as one more request.
 const MAX_GAP: u64 = 256 << 10;
@@ -21,27 +21,14 @@ const MAX_WAVE: u64 = 128 << 20;
 /// What is read to learn that an object is still the same, when all else is cached.
 const PROBE: Range<u64> = 0..4;
 
-/// Requests that hold all of `ranges`.
-fn merge(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, last| {
-        let near = next.start <= last.end + MAX_GAP && next.end - last.start <= MAX_MERGED;
-        let joins = near || next.start < last.end;
-        if joins {
-            last.end = last.end.max(next.end);
-        }
-        joins
-    });
-    ranges
-}
-
 fn total(ranges: &[Range<u64>]) -> u64 {
     ranges.iter().map(|range| range.end - range.start).sum()
 }
 
 /// The bytes and the requests that these ranges take with a cold cache.
 pub(super) fn estimate(planned: &[(usize, PlannedRange)]) -> (u64, u64) {
-    let requests = merge(planned.iter().map(|(_, planned)| planned.range.clone()).collect());
+    let requests =
+        merge_ranges(planned.iter().map(|(_, planned)| planned.range.clone()).collect(), MAX_GAP, MAX_MERGED);
     if requests.is_empty() { (total(&[PROBE]), 1) } else { (total(&requests), requests.len() as u64) }
 }
 
@@ -86,7 +73,7 @@ impl<'a> Waiting<'a> {
             }
         }
         reader.counts.hits.fetch_add(input.fetched.len() as u64, Relaxed);
-        let mut requests = merge(missing.clone());
+        let mut requests = merge_ranges(missing.clone(), MAX_GAP, MAX_MERGED);
         if requests.is_empty() && reader.verify && !searcher.cache.is_confirmed(version, searcher.trust_remote_for) {
             requests.push(PROBE);
         }
@@ -118,26 +105,4 @@ fn fetch(reader: &RowReader, waiting: &mut [Waiting]) -> Result<(), Halt> {
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nearby_ranges_share_one_request() {
-        let (gap, most) = (MAX_GAP, MAX_MERGED);
-        let cases = [
-            ("touching", vec![(4, 9), (0, 4)], vec![(0, 9)]),
-            ("gap at the limit", vec![(0, 4), (gap + 4, gap + 9)], vec![(0, gap + 9)]),
-            ("gap past the limit", vec![(0, 4), (gap + 5, gap + 9)], vec![(0, 4), (gap + 5, gap + 9)]),
-            ("too long together", vec![(0, most), (most, most + 1)], vec![(0, most), (most, most + 1)]),
-            ("inside a long one", vec![(0, 2 * most), (1, most + 1)], vec![(0, 2 * most)]),
-            ("none", vec![], vec![]),
-        ];
-        let ranges = |pairs: Vec<(u64, u64)>| pairs.into_iter().map(|(start, end)| start..end).collect::<Vec<_>>();
-        for (name, planned, requests) in cases {
-            assert_eq!(merge(ranges(planned)), ranges(requests), "{name}");
-        }
-    }
 }

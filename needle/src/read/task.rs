@@ -126,7 +126,7 @@ impl<'a> Task<'a> {
         let (projection, rows) = (&self.decoder.projection, self.row_count() as usize);
         let page_of = |leaf| picked[projection.leaves().partition_point(|other| *other < leaf)].clone();
         let pages = |leaf| Ok(Box::new(PageQueue([page_of(leaf)].into())) as _);
-        let mut batches = scan::Decoder::new(&self.location, projection, rows, None, rows, pages)?;
+        let mut batches = scan::Decoder::new(&self.location, projection, rows, rows, pages)?;
         let batch = batches.next(&self.location, projection, &self.file.record.constants).transpose()?;
         let too_few = || Error::unreadable(&self.location, "its pages have fewer rows than they claim");
         Ok(batch.filter(|batch| batch.num_rows() == rows).ok_or_else(too_few)?)

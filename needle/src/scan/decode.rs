@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use formats::claims::is_plausible;
 use formats::file::Constant;
 use formats::schema::Projection;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
@@ -30,24 +30,22 @@ pub(crate) struct Decoder {
 type Failure = Arc<Mutex<Option<ParquetError>>>;
 
 impl Decoder {
-    /// `pages` is called once for each of the projection's leaves, in order. Each leaf's pages hold `rows` rows, of
-    /// which `selection` may pick some. A batch has at most `batch_rows`.
+    /// `pages` is called once for each of the projection's leaves, in order. Each leaf's pages hold `rows` rows.
+    /// A batch has at most `batch_rows`.
     pub(crate) fn new(
         path: impl Display,
         projection: &Projection,
         rows: usize,
-        selection: Option<RowSelection>,
         batch_rows: usize,
         pages: impl FnMut(usize) -> Result<Box<dyn PageReader>>,
     ) -> Result<Self> {
-        let rows_left = selection.as_ref().map_or(rows, RowSelection::row_count);
         let source = Source { projection, rows, pages: RefCell::new(pages), failure: Failure::default() };
         let batch_rows = batch_rows.min(rows).max(1);
         let reader = guarded(&path, || {
-            ParquetRecordBatchReader::try_new_with_row_groups(projection.levels(), &source, batch_rows, selection)
+            ParquetRecordBatchReader::try_new_with_row_groups(projection.levels(), &source, batch_rows, None)
                 .map_err(|error| typed(&path, error))
         })?;
-        Ok(Decoder { reader, rows_left, failure: source.failure })
+        Ok(Decoder { reader, rows_left: rows, failure: source.failure })
     }
 
     /// The next batch, after [`Projection::apply`], or `None` once all rows are given. An error is the last item.

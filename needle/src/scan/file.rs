@@ -14,7 +14,7 @@ use parquet::file::metadata::{ParquetStatisticsPolicy, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::{Decoder, ReadAhead, guarded, typed};
-use crate::store::{Location, Reader, read_wave};
+use crate::store::{Location, Reader, merge_ranges, read_wave};
 use crate::{Control, Error, Result};
 
 const MAGIC: &[u8] = b"PAR1";
@@ -163,7 +163,8 @@ impl ParquetFile {
         let mut known = Vec::new();
         if self.remote {
             let heads = ranges.clone().filter(|range| range.start < self.tail.0 && !range.is_empty());
-            let heads = merged(heads.map(|range| range.start..range.end.min(range.start + ahead)).collect());
+            let heads = heads.map(|range| range.start..range.end.min(range.start + ahead));
+            let heads = merge_ranges(heads.collect(), LOCAL_READ, REMOTE_READ);
             let requests: Vec<_> = heads.iter().map(|head| (&self.reader, head.clone())).collect();
             known.extend(heads.iter().map(|head| head.start).zip(read_wave(&requests, &Control::default())?));
         }
@@ -180,7 +181,7 @@ impl ParquetFile {
         let (group, leaves) = (self.metadata.row_group(row_group), projection.leaves());
         let chunks = self.chunks(row_group, leaves)?;
         let rows = group.num_rows() as usize;
-        Decoder::new(&self.path, projection, rows, None, batch_rows(group, leaves), |leaf| {
+        Decoder::new(&self.path, projection, rows, batch_rows(group, leaves), |leaf| {
             let chunk = Arc::new(chunks[leaves.partition_point(|other| *other < leaf)].clone());
             let pages = SerializedPageReader::new(chunk, group.column(leaf), rows, None);
             Ok(Box::new(pages.map_err(|error| typed(&self.path, error))?))
@@ -227,17 +228,4 @@ fn batch_rows(group: &RowGroupMetaData, leaves: &[usize]) -> usize {
         bytes.saturating_add((size / group.num_rows()).max(chunk.column_descr().type_length().into()).max(0) as u64)
     });
     (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS) as usize
-}
-
-/// The ranges in order, with neighbours joined up to the size of one read.
-fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    ranges.sort_by_key(|range| range.start);
-    ranges.dedup_by(|next, last| {
-        let join = next.start <= last.end + LOCAL_READ && next.end - last.start <= REMOTE_READ;
-        if join {
-            last.end = last.end.max(next.end);
-        }
-        join
-    });
-    ranges
 }

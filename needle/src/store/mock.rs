@@ -192,7 +192,7 @@ impl MockS3 {
 }
 
 impl State {
-    fn answer(&mut self, request: &Request) -> Reply {
+    pub fn answer(&mut self, request: &Request) -> Reply {
         let (bucket, name) = request.path[1..].split_once('/').unwrap_or((&request.path[1..], ""));
         if self.key_id.as_ref().is_some_and(|id| !request.header("authorization").contains(&format!("={id}/"))) {
             return refuse(request, 403, "InvalidAccessKeyId");

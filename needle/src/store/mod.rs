@@ -28,6 +28,7 @@ pub(crate) use local::identity_of;
 pub use location::Location;
 use location::Place;
 use object::Object;
+pub(crate) use reader::merge_ranges;
 pub use reader::{Reader, read_wave};
 pub use runtime::block_on;
 

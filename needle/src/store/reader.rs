@@ -78,3 +78,39 @@ pub fn read_wave(requests: &[(&Reader, Range<u64>)], control: &Control) -> Resul
     }
     Ok(replies)
 }
+
+/// Requests that hold all of `ranges`, in order. Neighbours within `max_gap` share one, up to `max_len` bytes.
+pub(crate) fn merge_ranges(mut ranges: Vec<Range<u64>>, max_gap: u64, max_len: u64) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let near = next.start <= last.end + max_gap && next.end - last.start <= max_len;
+        let joins = near || next.start < last.end;
+        if joins {
+            last.end = last.end.max(next.end);
+        }
+        joins
+    });
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearby_ranges_share_one_request() {
+        let (gap, most) = (10, 100);
+        let cases = [
+            ("touching", vec![(4, 9), (0, 4)], vec![(0, 9)]),
+            ("gap at the limit", vec![(0, 4), (gap + 4, gap + 9)], vec![(0, gap + 9)]),
+            ("gap past the limit", vec![(0, 4), (gap + 5, gap + 9)], vec![(0, 4), (gap + 5, gap + 9)]),
+            ("too long together", vec![(0, most), (most, most + 1)], vec![(0, most), (most, most + 1)]),
+            ("inside a long one", vec![(0, 2 * most), (1, most + 1)], vec![(0, 2 * most)]),
+            ("none", vec![], vec![]),
+        ];
+        let ranges = |pairs: Vec<(u64, u64)>| pairs.into_iter().map(|(start, end)| start..end).collect::<Vec<_>>();
+        for (name, planned, requests) in cases {
+            assert_eq!(merge_ranges(ranges(planned), gap, most), ranges(requests), "{name}");
+        }
+    }
+}
