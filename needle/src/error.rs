@@ -74,7 +74,7 @@ pub enum Error {
 
 /// A data file that differs from the indexed one.
 #[derive(Debug, thiserror::Error)]
-#[error("{path} {}; run `needle index` to bring the index up to date", self.change())]
+#[error("{path} {}; {}", self.change(), self.remedy())]
 pub struct StaleFile {
     /// The file.
     pub path: String,
@@ -94,6 +94,14 @@ impl StaleFile {
             (true, _) => "has bytes that fail the checksum taken when it was indexed",
             (false, Some(_)) => "has changed since it was indexed",
             (false, None) => "is gone",
+        }
+    }
+
+    /// A refresh goes by identity, so it passes over a file whose bytes alone have changed.
+    fn remedy(&self) -> &'static str {
+        match self.bad_checksum {
+            true => "restore it, or run `needle index --rebuild` if the change was meant",
+            false => "run `needle index` to bring the index up to date",
         }
     }
 }

@@ -171,13 +171,26 @@ impl Registry {
 
     /// If the index has moved and a folder's data has come along, points at the data's new place.
     fn follow_move(&mut self, index: &Location) {
-        let (OriginSpec::Folder { data }, Some(moved)) = (&mut self.origin, self.root.after_move(index)) else {
-            return;
-        };
+        let moved = self.root.after_move(index, |folder| self.has_files_in(index, folder));
+        let (OriginSpec::Folder { data }, Some(moved)) = (&mut self.origin, moved) else { return };
         if let Some(pattern) = data.strip_prefix(&self.root.location) {
             *data = format!("{moved}{pattern}");
         }
         self.root.location = moved;
+    }
+
+    /// Whether `folder` has a file by the name of an indexed one, unless there is no name to try.
+    fn has_files_in(&self, index: &Location, folder: &Path) -> Option<bool> {
+        const MOST_TRIES: usize = 1000;
+        let blocks = BlockCache::new(0);
+        let fragments = self.fragments.iter().rev().filter_map(|part| part.open(index, &blocks).ok());
+        let records = fragments.flat_map(|LiveFragment { fragment, .. }| {
+            let numbers = (0..fragment.descriptor.files).rev();
+            numbers.filter_map(move |file| fragment.file_record(&fragment.file_slot(file).ok()?).ok())
+        });
+        let mut records = records.take(MOST_TRIES).peekable();
+        records.peek()?;
+        Some(records.any(|record| folder.join(&*record.path).is_file()))
     }
 }
 
@@ -190,15 +203,19 @@ impl Root {
         Root { location: root.to_string(), real_paths: real_path(index).zip(real_path(root)) }
     }
 
-    fn after_move(&self, index: &Location) -> Option<String> {
+    fn after_move(&self, index: &Location, has_files: impl Fn(&Path) -> Option<bool>) -> Option<String> {
         let (old_index, old_root) = self.real_paths.as_ref()?;
         let new_index = real_path(index).filter(|new| new != old_index)?;
         let mut pairs = old_index.ancestors().zip(new_index.ancestors());
         let moved = |(old, new): (&Path, &Path)| Some(new.join(old_root.strip_prefix(old).ok()?));
         let new_root: PathBuf = pairs.find_map(moved).filter(|root| root.is_dir())?.components().collect();
-        // An index inside its data always has some folder above it. That is not the data if only the index has moved.
-        let moved_alone = old_index.starts_with(old_root) && old_root.is_dir() && !old_index.exists();
-        new_root.to_str().filter(|_| !moved_alone).map(String::from)
+        let came_along = match has_files(&new_root) {
+            Some(true) => true,
+            // An index that was inside its data has some folder above it wherever it goes.
+            Some(false) if old_index.starts_with(old_root) => false,
+            _ => !old_root.is_dir(),
+        };
+        new_root.to_str().filter(|_| came_along).map(String::from)
     }
 }
 

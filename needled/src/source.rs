@@ -33,6 +33,17 @@ impl SourceFlags {
             Some(spec) => spec,
             None => Indexer::new(stores, index.clone()).origin()?,
         };
+        self.open_spec(spec, stores, index, allow_empty)
+    }
+
+    /// Opens the origin `spec` of `index`, with the secrets of the flags.
+    pub fn open_spec(
+        &self,
+        spec: OriginSpec,
+        stores: &Stores,
+        index: &Location,
+        allow_empty: bool,
+    ) -> needle::Result<Box<dyn Origin>> {
         match spec {
             OriginSpec::Folder { data } => {
                 Ok(Box::new(Folder::new(stores, &data, Some(index))?.allow_empty(allow_empty)))

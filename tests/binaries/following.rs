@@ -88,6 +88,28 @@ fn a_following_daemon_indexes_new_files_and_merges_its_fragments() {
 }
 
 #[test]
+fn f2_a_following_daemon_does_not_undo_a_move_to_other_data() {
+    let scratch = Scratch::new();
+    scratch.write_pairs("data/f.parquet", &[("a", 1)]);
+    scratch.write_pairs("copy/g.parquet", &[("a", 2)]);
+    let daemon = scratch.serve(&format!("{FOLLOW} --refresh-secs 0.2"));
+    scratch.run("index --index idx --data copy");
+    scratch.write_pairs("copy/h.parquet", &[("a", 3)]);
+    eventually("the new folder is followed", || daemon.numbers("key=a") == [2, 3]);
+}
+
+#[test]
+fn remedies_and_reports_of_a_refresh_are_true() {
+    let scratch = Scratch::new();
+    scratch.write_pairs("data/f.parquet", &[("before", 1)]);
+    assert_mentions(&scratch.fail("index --index idx --data data/*.pq --key-column k"), &["data/*.pq has no data"]);
+    scratch.index().tamper("data/f.parquet", b"before", b"behind");
+    assert_mentions(&scratch.fail("query before --index idx"), &["checksum", "--rebuild"]);
+    assert_mentions(&scratch.run("index --index idx --rebuild"), &["built anew"]);
+    assert_eq!(numbers(&scratch.json("query behind --index idx")), [1]);
+}
+
+#[test]
 fn a_file_still_being_written_is_shown_and_retried() {
     let scratch = Scratch::new();
     let whole = encode([("k", strings(["a"])), ("n", integers([2]))], None);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-use formats::file::Identity;
+use bytes::Bytes;
 
 use self::stats::Census;
 pub use self::stats::{ColumnSummary, FragmentStats, Stats, Summary};
@@ -53,8 +53,8 @@ impl Default for OpenOptions {
 pub struct Index {
     opener: Opener,
     current: RwLock<Arc<Snapshot>>,
-    /// The version of the registry's file that was last read.
-    seen: Mutex<Identity>,
+    /// The registry as it was last read. Two in quick succession can have the same size and time.
+    seen: Mutex<Bytes>,
 }
 
 struct Opener {
@@ -83,9 +83,9 @@ impl Index {
     pub fn open_with(location: &str, options: OpenOptions) -> Result<Self> {
         let (location, blocks) = (options.stores.locate(location)?, BlockCache::new(options.index_cache_bytes));
         let opener = Opener { location, options, blocks };
-        let (bytes, seen) = opener.fetch()?;
+        let bytes = opener.fetch()?;
         let current = opener.snapshot(Registry::decode(&bytes, &opener.location)?, None)?;
-        Ok(Index { opener, current: RwLock::new(Arc::new(current)), seen: Mutex::new(seen) })
+        Ok(Index { opener, current: RwLock::new(Arc::new(current)), seen: Mutex::new(bytes) })
     }
 
     /// Where the index is.
@@ -101,8 +101,8 @@ impl Index {
     /// Moves to the latest version, and says whether there was a new one. After an error the old one still serves.
     pub fn reload(&self) -> Result<bool> {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let (bytes, identity) = self.opener.fetch()?;
-        if identity == *seen {
+        let bytes = self.opener.fetch()?;
+        if bytes == *seen {
             return Ok(false);
         }
         let (registry, old) = (Registry::decode(&bytes, self.location())?, self.snapshot());
@@ -111,14 +111,16 @@ impl Index {
             let new = Arc::new(self.opener.snapshot(registry, Some(&old))?);
             *self.current.write().unwrap_or_else(PoisonError::into_inner) = new;
         }
-        *seen = identity;
+        *seen = bytes;
         Ok(changed)
     }
 }
 
 impl Opener {
-    fn fetch(&self) -> Result<(bytes::Bytes, Identity)> {
-        Registry::fetch(&self.location)?.ok_or_else(|| Error::NoIndex(self.location.to_string()))
+    fn fetch(&self) -> Result<Bytes> {
+        Registry::fetch(&self.location)?
+            .map(|(bytes, _)| bytes)
+            .ok_or_else(|| Error::NoIndex(self.location.to_string()))
     }
 
     fn snapshot(&self, registry: Registry, old: Option<&Snapshot>) -> Result<Snapshot> {

@@ -15,7 +15,7 @@ use crate::registry::Registry;
 use crate::source::IndexedFile;
 use crate::{Control, Error, Progress, Result};
 
-/// An empty file that says a key has been forgotten, in case the registry is ever damaged.
+/// An empty file that says a key has been forgotten, in case the registry is ever damaged or deleted.
 const MARKER: &str = "forgets";
 
 /// What forgetting a key, or undoing that, did.
@@ -54,7 +54,8 @@ impl Indexer {
             session.publish(Some(&old), Registry { forgotten, ..old.clone() })?;
         } else {
             let allow_empty = origin.spec().is_table();
-            let options = &RefreshOptions { skip_unreadable: true, keep_replaced: true, allow_empty, rebuild: false };
+            let options =
+                &RefreshOptions { skip_unreadable: true, keep_replaced: true, allow_empty, ..Default::default() };
             let (settings, old) = (&Settings::default(), Some(&old));
             Refresh { indexer: self, origin, settings, options, progress, old, forgotten, required }.run(session)?;
         }
@@ -85,12 +86,18 @@ impl Indexer {
         if settings.key_columns.is_empty() {
             return Err(Error::Settings(format!("{damaged}, giving its data and its key columns again")));
         }
+        self.refuse_to_lose_forgotten(damaged, options)?;
+        tracing::warn!("the registry of {} is damaged; building the index anew", self.index);
+        Ok(())
+    }
+
+    /// Fails if the registry that `loss` tells of had forgotten keys, unless a rebuild is asked for.
+    pub(super) fn refuse_to_lose_forgotten(&self, loss: Error, options: &RefreshOptions) -> Result<()> {
         if !options.rebuild && self.index.join(MARKER)?.stat()?.is_some() {
             return Err(Error::Settings(format!(
-                "{damaged}. Its list of forgotten keys is lost: forget them again after the rebuild"
+                "{loss}. Its list of forgotten keys is lost: forget them again after the rebuild"
             )));
         }
-        tracing::warn!("the registry of {} is damaged; building the index anew", self.index);
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use super::survey::{DataFile, Tolerance};
 use super::{FileProblem, Indexer, Settings, threads_for};
 use crate::build::{FileScan, FragmentWriter};
 use crate::fragment::check_whole;
-use crate::origin::{Checkpoint, Columns, Listing, Origin};
+use crate::origin::{Checkpoint, Columns, Listing, Origin, OriginSpec};
 use crate::registry::{self, FragmentPart, Registry, Root, StatePart};
 use crate::source::LiveFragment;
 use crate::{Error, Progress, Result};
@@ -34,6 +34,8 @@ pub struct RefreshOptions {
     pub allow_empty: bool,
     /// Reads every file again, and replaces a registry that is damaged.
     pub rebuild: bool,
+    /// Fails with [`Error::Conflict`] if the index has another origin, where otherwise it would take this one.
+    pub same_origin: bool,
 }
 
 /// What a refresh did.
@@ -92,8 +94,15 @@ impl Indexer {
         let mut session = Session::begin(&self.index)?;
         let old = match session.read.take().transpose() {
             Err(damaged @ Error::Damaged { .. }) => self.give_up_registry(damaged, settings, options).map(|()| None),
+            Ok(None) => {
+                let missing = Error::damaged(self.index.join(registry::REGISTRY)?, "it is missing");
+                self.refuse_to_lose_forgotten(missing, options).map(|()| None)
+            }
             old => old,
         }?;
+        if options.same_origin && old.as_ref().is_some_and(|old| old.origin != origin.spec()) {
+            return Err(Error::Conflict(self.index.to_string()));
+        }
         let (forgotten, required) = (old.iter().flat_map(|old| &old.forgotten).copied().collect(), HashSet::new());
         Refresh { indexer: self, origin, settings, options, progress, old: old.as_ref(), forgotten, required }
             .run(session)
@@ -145,7 +154,8 @@ impl Refresh<'_> {
         report.fragments = new.fragments.len() as u64;
         report.snapshot.clone_from(&new.snapshot);
         if report.files == 0 && !options.allow_empty && self.refuses_to_be_empty(&new) {
-            return Err(empty(&new.root.location, &report, old.is_some()));
+            let data = if let OriginSpec::Folder { data } = &new.origin { data } else { &new.root.location };
+            return Err(empty(data, &report, old.is_some()));
         }
         session.publish(old, new)?;
         Ok(report)
@@ -188,6 +198,7 @@ impl Refresh<'_> {
         let skip = options.skip_unreadable && matches!(binding, Binding::ByName { .. });
         let tolerance = Tolerance { skip, keep_older: options.keep_replaced, required: &self.required };
         let mut survey = indexer.survey(listing, fragments, &binding, tolerance, self.progress)?;
+        survey.check_key_types(&listing.columns, &named)?;
         let table = resolve(survey.fields(&listing.columns), binding, &named, settings, options.rebuild, old)?;
         if old.is_some_and(|old| !self.forgotten.is_empty() && !table.keeps_hashes_of(&old.table)) {
             return Err(Error::Settings(
@@ -303,12 +314,12 @@ impl Refresh<'_> {
     }
 }
 
-fn empty(root: &str, report: &RefreshReport, had_index: bool) -> Error {
+fn empty(data: &str, report: &RefreshReport, had_index: bool) -> Error {
     let (foreign, unreadable) = (report.not_parquet.len(), report.unreadable.len());
     let others = match foreign + unreadable {
         0 => String::new(),
         _ => format!(" ({foreign} files are not Parquet, and {unreadable} cannot be read)"),
     };
     let effect = if had_index { "This would empty the index, so it is left as it was" } else { "No index was made" };
-    Error::Settings(format!("{root} has no data files{others}. {effect}; pass --allow-empty if that is right"))
+    Error::Settings(format!("{data} has no data files{others}. {effect}; pass --allow-empty if that is right"))
 }

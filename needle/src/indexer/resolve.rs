@@ -1,5 +1,6 @@
 //! From the user's settings and the data's columns to the shape of the index.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
@@ -29,7 +30,9 @@ impl Settings {
         if named.key.is_empty() {
             return Err(Error::Settings("a new index needs a key; name it with --key-column".into()));
         }
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
+        named.key.retain(|name| seen.insert(name.clone()));
+        seen.clear();
         named.secondary.retain(|name| named.key != [name.clone()] && seen.insert(name.clone()));
         Ok(named)
     }
@@ -184,7 +187,9 @@ impl Table {
     /// Whether a primary key has the hash here that it had in `old`, so that forgotten keys stay hidden.
     pub(super) fn keeps_hashes_of(&self, old: &Table) -> bool {
         let same_text = |new: &KeyForm, old: &KeyForm| {
-            new == old || *old == KeyForm::Integer && matches!(new, KeyForm::Text | KeyForm::Decimal)
+            use KeyForm::{Decimal, Integer, Text};
+            // An integer is the same digits in all three forms.
+            new == old || matches!((old, new), (Integer, Text | Decimal) | (Text | Decimal, Integer))
         };
         let (new, old) = (&self.keys[0], &old.keys[0]);
         all_same(&new.columns, &old.columns, is_same_column) && all_same(&new.forms, &old.forms, same_text)

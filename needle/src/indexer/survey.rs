@@ -7,12 +7,14 @@ use std::sync::PoisonError;
 use arrow::datatypes::Fields;
 use bytes::Bytes;
 use formats::file::ColumnId;
-use formats::schema::{Binding, FileSchema, Projection, unify};
+use formats::key::KeyForm;
+use formats::schema::{Binding, ColumnPath, FileSchema, Projection, unify};
 use formats::wire::checksum;
 use rayon::prelude::*;
 
 use super::{FileProblem, Indexer, threads_for};
 use crate::origin::{Columns, ListedFile, Listing};
+use crate::registry::NamedColumns;
 use crate::scan::{ParquetFile, is_parquet};
 use crate::source::LiveFragment;
 use crate::table::Table;
@@ -212,9 +214,51 @@ impl Survey<'_> {
                 && self.fields_of(file).find(name).is_none()
         };
         let folders = folders.iter().filter(|folder| self.files.iter().any(|file| supplies(folder.name(), file)));
-        let (folders, mut seen): (Fields, _) = (folders.cloned().collect(), HashSet::new());
-        let distinct = self.files.iter().filter(|file| seen.insert(file.schema));
-        Some(unify(distinct.map(|file| self.fields_of(file)).chain([&folders])))
+        let folders: Fields = folders.cloned().collect();
+        let schemas = |with_rows| self.one_of_each_schema(with_rows).map(|file| self.fields_of(file));
+        let (filled, empty) = (unify(schemas(true).chain([&folders])), unify(schemas(false)));
+        // A writer with no rows often has to guess their types, as pandas does, so those must not change a column's.
+        let only_in_empty = empty.iter().filter(|field| filled.find(field.name()).is_none());
+        Some(filled.iter().chain(only_in_empty).cloned().collect())
+    }
+
+    /// The first file of each schema, among those that have rows or those that have none.
+    fn one_of_each_schema(&self, with_rows: bool) -> impl Iterator<Item = &DataFile<'_>> {
+        let mut seen = HashSet::new();
+        self.files.iter().filter(move |file| (file.rows > 0) == with_rows && seen.insert(file.schema))
+    }
+
+    /// Fails if files store a key in types whose union is text that spells one value in two ways: 7 and 7.0, or a string
+    /// and the hex of its bytes. A lookup would miss some of the key's rows, and a forgotten key would show.
+    pub fn check_key_types(&self, columns: &Columns, named: &NamedColumns) -> Result<()> {
+        let Columns::Inferred { .. } = columns else { return Ok(()) };
+        let distinct: Vec<_> = self.one_of_each_schema(true).collect();
+        for name in named.key.iter().chain(&named.secondary) {
+            let stored = distinct.iter().filter_map(|file| {
+                let fields = self.fields_of(file);
+                let field =
+                    ColumnPath::find(fields, name)?.field(fields).filter(|field| !field.data_type().is_null())?;
+                Some((KeyForm::of(field).ok(), format!("{} in {}", field.data_type(), file.listed.path)))
+            });
+            let stored: Vec<_> = stored.collect();
+            let first = |test: fn(Option<KeyForm>) -> bool| stored.iter().find(|(form, _)| test(*form));
+            let clashes = [
+                (first(|form| form.is_none()), first(|form| form.is_some()), "rewrite or remove the first file"),
+                (
+                    first(|form| form == Some(KeyForm::Binary)),
+                    first(|form| form == Some(KeyForm::Text)),
+                    "pass --binary-as-string if the bytes are text",
+                ),
+            ];
+            for clash in clashes {
+                if let (Some((_, odd)), Some((_, other)), remedy) = clash {
+                    return Err(Error::Settings(format!(
+                        "the key column {name:?} is {odd} but {other}, so equal keys would not match; {remedy}"
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether `file` has every column of the primary key, stored or constant.

@@ -51,6 +51,7 @@ impl Source {
         let root = listing.root;
         let (mut files, mut not_parquet, mut pieces, mut rows) = (Vec::new(), Vec::new(), Vec::<Piece>::new(), 0_u64);
         let (mut schemas, mut schema_numbers, mut metadata) = (Vec::new(), HashMap::new(), CommonMetadata::default());
+        let mut empty_schemas = Vec::new();
         progress.begin("reading footers", listing.files.len() as u64);
         for listed in listing.files.chunks(OPEN_FILES) {
             let opened: Vec<_> = listed.par_iter().map(|file| open(&root, file)).collect::<Result<_>>()?;
@@ -60,6 +61,14 @@ impl Source {
                     not_parquet.push(listed.path.clone());
                     continue;
                 };
+                // A writer with no rows often has to guess their types, which must not turn the copy's into text.
+                if opened.num_rows() == 0 {
+                    if schemas.is_empty() {
+                        empty_schemas.push(opened.schema(&BINDING)?);
+                    }
+                    files.push(listed.clone());
+                    continue;
+                }
                 let projection = *schema_numbers.entry(opened.schema_bytes().to_vec()).or_insert(schemas.len());
                 if projection == schemas.len() {
                     schemas.push(opened.schema(&BINDING)?);
@@ -81,6 +90,7 @@ impl Source {
         if files.is_empty() {
             return Err(Error::Settings(format!("found no Parquet file to copy in {root}")));
         }
+        let schemas = if schemas.is_empty() { empty_schemas } else { schemas };
         let folders = if let Columns::Inferred { folders } = listing.columns { folders } else { Fields::empty() };
         let unreadable = |error| Error::unreadable(&root, error);
         let schema = CopySchema::of_files(&schemas, &folders).map_err(unreadable)?;

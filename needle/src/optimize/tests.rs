@@ -84,7 +84,7 @@ fn folders_become_columns_and_files_that_differ_are_united() {
     let put = |name: &str, bytes: &[u8]| save(&folder.path().join("data").join(name), bytes);
     put("day=1/shop=007/part-0", &parquet(&batch([("k", Arc::new(Int32Array::from(vec![5]))), ("old", texts(["o"]))])));
     put("day=2/shop=7/a.parquet", &parquet(&batch([("new", ints([1, 2])), ("k", ints([5, 4]))])));
-    put("day=2/shop=7/empty.parquet", &parquet(&batch([("k", ints([]))])));
+    put("day=2/shop=7/empty.parquet", &parquet(&batch([("k", texts([""; 0]))])));
     put("_SUCCESS", b"");
     put("notes.txt", b"not data");
     let options = options(folder.path(), "data", "out", "k");

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 
-use needle::{Error, OpenOptions, Query, RefreshOptions, Settings, Silent};
+use arrow::array::{BinaryArray, Float64Array};
+use needle::store::Stores;
+use needle::{Error, Index, Indexer, OpenOptions, Query, RefreshOptions, Settings, Silent};
 use rand::prelude::*;
 
 use crate::lake::*;
@@ -91,6 +94,80 @@ fn a_key_that_turns_into_text_is_rebuilt_and_stays_forgotten() {
     assert!(lake.refresh(&Settings::default()).rebuilt);
     assert_eq!([lake.ns("7"), lake.ns("007"), lake.ns("8")], [vec![0, 3], vec![2], vec![]]);
     assert!(matches!(lake.try_refresh(&keyed_by("n"), &Default::default()), Err(Error::Settings(_))));
+
+    fs::remove_file(lake.path("data/b.parquet")).unwrap();
+    assert!(lake.refresh(&Settings::default()).rebuilt);
+    assert_eq!([lake.ns("007"), lake.ns("8")], [vec![0], vec![]]);
+}
+
+fn refusal(lake: &Lake) -> String {
+    lake.try_refresh(&keyed_by("k"), &Default::default()).unwrap_err().to_string()
+}
+
+#[test]
+fn a_key_that_some_files_store_as_floats_is_refused_by_name() {
+    let lake = Lake::new();
+    lake.write("a.parquet", [("k", numbers([7])), ("n", numbers([0]))]);
+    lake.refresh(&keyed_by("k"));
+    lake.write("b.parquet", [("k", Arc::new(Float64Array::from(vec![7.0]))), ("n", numbers([1]))]);
+    assert!(refusal(&lake).contains("Float64 in b.parquet but Int64 in a.parquet"));
+    assert_eq!(lake.ns("7"), [0]);
+}
+
+#[test]
+fn a_file_with_no_rows_adds_columns_but_changes_no_type() {
+    let (lake, guessed) = (Lake::new(), || Arc::new(Float64Array::from(vec![0.0; 0])));
+    lake.write("a.parquet", [("k", guessed()), ("timestamp", guessed()), ("extra", guessed())]);
+    lake.write("b.parquet", [("k", numbers([7])), ("timestamp", times([Some(0)]))]);
+    assert_eq!(lake.refresh(&keyed_by("k")).files, 2);
+    let answer = lake.lookup("007", &Query { since_ms: Some(0), ..Query::default() }).unwrap();
+    assert_eq!(json(&answer.rows), [r#"{"k":7,"timestamp":"1970-01-01T00:00:00","extra":null}"#]);
+}
+
+#[test]
+fn p2_a_key_that_some_files_store_as_bytes_is_never_half_found() {
+    let lake = Lake::new();
+    lake.write_keys("a.parquet", "ada", 0);
+    lake.write("b.parquet", [("k", Arc::new(BinaryArray::from_iter_values([b"ada"]))), ("n", numbers([1]))]);
+    assert!(refusal(&lake).contains("--binary-as-string"));
+    lake.refresh(&Settings { binary_as_string: Some(true), ..keyed_by("k") });
+    assert_eq!(lake.ns("ada"), [0, 1]);
+}
+
+#[test]
+fn a_key_column_named_twice_is_one_column() {
+    let lake = Lake::new();
+    lake.write_keys("a.parquet", "x", 0);
+    lake.refresh(&Settings { key_columns: vec!["k".into(); 2], ..Settings::default() });
+    assert_eq!(lake.ns("x"), [0]);
+}
+
+#[test]
+fn a_deleted_registry_does_not_bring_forgotten_keys_back_unasked() {
+    let lake = Lake::new();
+    lake.write_keys("a.parquet", "x", 0);
+    lake.refresh(&keyed_by("k"));
+    lake.indexer().forget(&lake.origin(), "x", false, &Silent).unwrap();
+    fs::remove_file(lake.path("index/registry.json")).unwrap();
+    assert!(refusal(&lake).contains("forgotten keys"));
+    lake.try_refresh(&keyed_by("k"), &RefreshOptions { rebuild: true, ..RefreshOptions::default() }).unwrap();
+    assert_eq!(lake.ns("x"), [0]);
+}
+
+#[test]
+fn a_reader_sees_a_new_registry_of_the_same_size_and_time() {
+    let lake = Lake::new();
+    lake.write_keys("a.parquet", "x", 0);
+    lake.refresh(&keyed_by("k"));
+    let path = lake.path("index/registry.json");
+    let before = fs::read_to_string(&path).unwrap();
+    lake.indexer().forget(&lake.origin(), "x", false, &Silent).unwrap();
+    let [before, after] = [before, fs::read_to_string(&path).unwrap()].map(|text| format!("{text:10000}"));
+    overwrite(&path, before.as_bytes());
+    let index = lake.open(uncached()).unwrap();
+    overwrite(&path, after.as_bytes());
+    assert!(index.reload().unwrap());
+    assert_eq!(ns(&index.snapshot().lookup(&["x"], &Query::default(), &Default::default()).unwrap()), [0; 0]);
 }
 
 #[test]
@@ -138,4 +215,22 @@ fn an_index_finds_its_data_whether_it_moves_alone_or_with_it() {
     fs::rename(lake.path("data"), together.path("data")).unwrap();
     assert_eq!(together.ns("x"), [0]);
     assert_eq!(together.indexer().origin().unwrap(), needle::origin::Origin::spec(&together.origin()));
+}
+
+#[test]
+fn an_index_inside_its_data_takes_the_folder_above_it_only_if_the_files_are_there() {
+    let (lake, elsewhere, stores) = (Lake::new(), Lake::new(), Stores::default());
+    lake.write_keys("a.parquet", "x", 0);
+    let indexer = Indexer::new(&stores, stores.locate(&lake.text("data/_index")).unwrap());
+    indexer.refresh(&lake.origin(), &keyed_by("k"), &Default::default(), &Silent).unwrap();
+
+    fs::rename(lake.path("data/_index"), elsewhere.path("index")).unwrap();
+    fs::create_dir(lake.path("data/_index")).unwrap();
+    assert_eq!(elsewhere.ns("x"), [0], "as a copy, with the first still in place");
+
+    fs::rename(elsewhere.path("index"), lake.path("data/_index")).unwrap();
+    fs::rename(lake.path("data"), lake.path("archive")).unwrap();
+    fs::create_dir(lake.path("data")).unwrap();
+    let snapshot = Index::open(&lake.text("archive/_index")).unwrap().snapshot();
+    assert_eq!(ns(&snapshot.lookup(&["x"], &Query::default(), &Default::default()).unwrap()), [0]);
 }

@@ -53,7 +53,7 @@ impl Build {
         let (stores, index) = self.index.locate()?;
         let origin = self.source.open(&stores, &index, self.allow_empty)?;
         let Build { skip_unreadable, allow_empty, rebuild, .. } = self;
-        let options = RefreshOptions { skip_unreadable, allow_empty, rebuild, keep_replaced: false };
+        let options = RefreshOptions { skip_unreadable, allow_empty, rebuild, ..RefreshOptions::default() };
         let report =
             Indexer::new(&stores, index).refresh(&*origin, &self.columns.settings(), &options, &Bars::default())?;
         self.output.report(&report, |report| describe(report, started.elapsed()))
@@ -66,7 +66,9 @@ fn describe(report: &RefreshReport, took: Duration) -> String {
         let (rows, files) = (count(report.rows_indexed, "row"), count(report.files_added, "file"));
         text = format!("Indexed {rows} from {files} in {}.", time(took));
     }
-    if report.files_dropped > 0 {
+    if report.rebuilt {
+        text += " The index was built anew.";
+    } else if report.files_dropped > 0 {
         text += &format!(" Dropped {} that had changed or gone.", count(report.files_dropped, "file"));
     }
     text += &format!("\nThe index covers {} and takes {}.", count(report.files, "file"), size(report.index_bytes));

@@ -42,17 +42,26 @@ impl KeeperMeters {
     }
 }
 
+type OpenOrigin = Box<dyn Fn(OriginSpec) -> needle::Result<Box<dyn Origin>> + Send>;
+
 /// What it takes to refresh an index.
 pub struct Follower {
     indexer: Indexer,
     origin: TimedOrigin,
+    open: OpenOrigin,
     settings: Settings,
     options: RefreshOptions,
 }
 
 impl Follower {
-    pub fn new(indexer: Indexer, origin: Box<dyn Origin>, settings: Settings, options: RefreshOptions) -> Self {
-        Follower { indexer, origin: TimedOrigin { origin, listing_ns: AtomicU64::new(0) }, settings, options }
+    pub fn new(
+        indexer: Indexer,
+        origin: Box<dyn Origin>,
+        open: OpenOrigin,
+        settings: Settings,
+        options: RefreshOptions,
+    ) -> Self {
+        Follower { indexer, origin: TimedOrigin { origin, listing_ns: AtomicU64::new(0) }, open, settings, options }
     }
 
     /// The refresh before serving. It waits its turn behind another writer, such as a replica that started with us.
@@ -61,13 +70,30 @@ impl Follower {
             match self.indexer.refresh(&self.origin, &self.settings, &self.options, &Bars::default()) {
                 Err(Error::Conflict(index)) => tracing::info!("waiting for another writer of {}", printable(&index)),
                 outcome => {
-                    // From here on the index's own settings hold, so two daemons never rebuild it back and forth.
-                    self.settings = Settings::default();
+                    // From here on the index's own settings and origin hold, so no other writer's change is undone.
+                    (self.settings, self.options.same_origin) = (Settings::default(), true);
                     return outcome;
                 }
             }
             std::thread::sleep(Duration::from_secs(1));
         }
+    }
+
+    /// A later refresh. If another writer has pointed the index at other files, those are followed from now on.
+    fn refresh(&mut self) -> needle::Result<RefreshReport> {
+        let outcome = self.indexer.refresh(&self.origin, &self.settings, &self.options, &Silent);
+        let Err(Error::Conflict(index)) = &outcome else { return outcome };
+        let spec = self.indexer.origin()?;
+        if spec == self.origin.spec() {
+            return outcome;
+        }
+        // The daemon's secrets are for the catalog that it was started with.
+        if spec.is_table() || self.origin.spec().is_table() {
+            return Err(Error::Settings(format!("{index} was pointed at other data; restart the daemon to follow it")));
+        }
+        tracing::info!("{} was pointed at other data; following that", printable(index));
+        self.origin.origin = (self.open)(spec)?;
+        self.indexer.refresh(&self.origin, &self.settings, &self.options, &Silent)
     }
 }
 
@@ -129,7 +155,7 @@ impl Keeper {
     fn update(&mut self) {
         let began = Instant::now();
         let name = self.served.name().to_owned();
-        let refreshed = self.guarded(Self::refresh);
+        let refreshed = self.refresh();
         // Even after a failed refresh, since the writer that won may have published.
         let reloaded = self.reload();
         match refreshed.and_then(|changed| reloaded.map(|()| changed)) {
@@ -149,9 +175,9 @@ impl Keeper {
     }
 
     /// Tells whether the index changed.
-    fn refresh(&self) -> needle::Result<bool> {
-        let Some(Follower { indexer, origin, settings, options }) = &self.follower else { return Ok(false) };
-        let report = indexer.refresh(origin, settings, options, &Silent)?;
+    fn refresh(&mut self) -> needle::Result<bool> {
+        let Some(follower) = &mut self.follower else { return Ok(false) };
+        let report = guarded(&self.served, || follower.refresh())?;
         let changed = report.changed;
         self.note(report);
         Ok(changed)
@@ -169,7 +195,7 @@ impl Keeper {
     }
 
     fn reload(&self) -> needle::Result<()> {
-        if self.guarded(|keeper| keeper.served.index.reload())? {
+        if guarded(&self.served, || self.served.index.reload())? {
             self.meters.reloads.inc();
             tracing::info!("serving version {} of index `{}`", self.served.snapshot().version(), self.served.name());
         }
@@ -181,7 +207,7 @@ impl Keeper {
         if !changed && self.tidied.is_some_and(|tidied| tidied.elapsed() < TIDY_AT_LEAST_EVERY) {
             return;
         }
-        match self.guarded(|_| follower.indexer.tidy()).and_then(|_| self.reload()) {
+        match guarded(&self.served, || follower.indexer.tidy()).and_then(|_| self.reload()) {
             Ok(()) | Err(Error::Conflict(_)) => {}
             Err(error) => {
                 self.meters.failures.inc();
@@ -190,13 +216,12 @@ impl Keeper {
         }
         self.tidied = Some(Instant::now());
     }
+}
 
-    /// A panic must count as a failure. If it ended the thread, the index would go stale and still look healthy.
-    fn guarded<T>(&self, work: impl FnOnce(&Self) -> needle::Result<T>) -> needle::Result<T> {
-        catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| {
-            Err(Error::io(self.served.index.location(), std::io::Error::other("a panic; see the log")))
-        })
-    }
+/// A panic must count as a failure. If it ended the thread, the index would go stale and still look healthy.
+fn guarded<T>(served: &Served, work: impl FnOnce() -> needle::Result<T>) -> needle::Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::io(served.index.location(), std::io::Error::other("a panic; see the log"))))
 }
 
 /// The time between refreshes: long enough that listing takes at most a tenth of the time.

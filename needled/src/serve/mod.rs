@@ -203,9 +203,12 @@ impl Daemon {
             skip_unreadable: true,
             keep_replaced: true,
             allow_empty: self.allow_empty || origin.spec().is_table(),
-            rebuild: false,
+            ..RefreshOptions::default()
         };
-        Ok(Follower::new(needle::Indexer::new(stores, location), origin, self.columns.settings(), options))
+        let indexer = needle::Indexer::new(stores, location.clone());
+        let (source, stores, allow_empty) = (self.source.clone(), stores.clone(), self.allow_empty);
+        let open = Box::new(move |spec| source.open_spec(spec, &stores, &location, allow_empty));
+        Ok(Follower::new(indexer, origin, open, self.columns.settings(), options))
     }
 }
 
