@@ -35,9 +35,9 @@ class Reply:
         return table
 
 
-def fetch(url: str, body: object = None, headers: Env | None = None) -> Reply:
+def fetch(url: str, body: object = None, headers: Env | None = None, method: str | None = None) -> Reply:
     """GET `url`, or POST `body` to it as JSON. No proxy is used."""
-    request = urllib.request.Request(url, headers=dict(headers or {}))
+    request = urllib.request.Request(url, headers=dict(headers or {}), method=method)
     if body is not None:
         request.data = json.dumps(body).encode()
         request.add_header("Content-Type", "application/json")

@@ -7,6 +7,7 @@ import pytest
 
 import servers
 from binaries import Cli, Daemon
+from lake_process import Lake
 from places import Bucket, Disk
 from processes import forget_cloud_settings
 
@@ -30,6 +31,19 @@ def serve(needle):
             daemon = running.enter_context(Daemon(*flags, env=env or needle.env))
             daemon.wait_until_listening()
             return daemon
+
+        yield start
+
+
+@pytest.fixture
+def open_lake(needle, tmp_path):
+    """`open_lake(*flags, **settings)` runs `needled --lake`, in the environment of `needle`, until the test ends."""
+    with ExitStack() as running:
+
+        def start(*flags, lake=tmp_path / "lake", **settings):
+            process = running.enter_context(Lake("--lake", lake, *flags, env=needle.env | settings))
+            process.wait_until_listening()
+            return process
 
         yield start
 

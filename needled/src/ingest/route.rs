@@ -58,7 +58,8 @@ impl<'a> Path<'a> {
                 index = Some(*name);
                 Route::Bulk
             }
-            (_, [name, "_doc"] | [name, "_doc" | "_create", _]) => {
+            // `events` is the mapping type that rsyslog posts to unless it is told otherwise.
+            (_, [name, "_doc" | "events"] | [name, "_doc" | "_create", _]) => {
                 (index, id) = (Some(*name), parts.get(2).copied());
                 Route::Document
             }
@@ -112,6 +113,7 @@ mod tests {
             ("/_bulk/", Route::Bulk, None, None),
             ("/a%2Eb/_bulk", Route::Bulk, Some("a.b"), None),
             ("/metrics/_doc", Route::Document, Some("metrics"), None),
+            ("/syslog/events", Route::Document, Some("syslog"), None),
             ("/logs/_create/a%2F1", Route::Document, Some("logs"), Some("a/1")),
             ("/a,b/_msearch", Route::Search, None, None),
             ("/_search/scroll/abc", Route::Search, None, None),
