@@ -17,7 +17,7 @@ from pathlib import Path
 import report
 from bench import FULL_ROWS, Bench
 from figures import Figure
-from races import building, load, lookups, remote, scale, tables
+from races import building, ingest, ingest_load, load, lookups, remote, scale, tables
 
 Race = Callable[[Bench], Iterator[Figure]]
 FOUR_LAKES = ["clustered", "unsorted", "duckdb", "daily"]
@@ -45,6 +45,14 @@ RACES: dict[str, Race] = {
     "optimize-tenfold": building.optimize_tenfold,
     "iceberg-deletes": tables.with_deletes,
     "iceberg-commit": tables.one_commit,
+    "ingest-bulk": ingest.bulk,
+    "ingest-otlp": ingest.otlp,
+    "ingest-one-row": ingest.acknowledgement,
+    "ingest-writers": ingest_load.many_writers,
+    "ingest-lookups": ingest_load.lookups,
+    "ingest-overload": ingest_load.overload,
+    "ingest-indexes": ingest_load.many_indexes,
+    "ingest-restart": ingest_load.restart,
 }
 
 
