@@ -229,6 +229,17 @@ def test_a_mishap_is_a_clear_error_and_the_old_index_stays(mishap, lake, index, 
     assert found(needle, index, 1) == [["one"]]
 
 
+def test_f2_a_following_daemon_does_not_undo_a_pinned_snapshot(lake, index, needle, serve):
+    table = lake.create(ROWS.schema)
+    table.append(ROWS)
+    first = table.current_snapshot().snapshot_id
+    table.delete("k = 1")
+    daemon = serve(*lake.flags, *index, "--key-column", "k", "--refresh-secs", 0.5)
+    needle("iceberg-index", *lake.flags, *index, "--snapshot-id", first)
+    wait_for(lambda: b"restart the daemon" in daemon.get("/v1/indexes").body)
+    assert found(needle, index, 1) == [["one"]]
+
+
 def test_a_following_daemon_fails_closed_on_deletes_it_cannot_apply(tmp_path, index, serve, needle):
     table = shutil.copytree(SPARK_TABLES / "vectors", tmp_path / "table")
     [metadata] = table.glob("metadata/*.metadata.json")
