@@ -8,5 +8,6 @@ mod life_cycle;
 mod mock;
 mod queries;
 mod random_files;
+mod released;
 mod sources;
 mod writers;
