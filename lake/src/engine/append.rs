@@ -172,7 +172,6 @@ impl Shared {
             if let Some(receipt) = self.store(rows, mode)? {
                 return Ok(receipt);
             }
-            self.schedule.hurry();
             if place.is_none() {
                 let bytes = rows.iter().map(|(_, chunk)| chunk.bytes as u64).sum();
                 place = Some(self.room.waiting.reserve(bytes).map_err(|_| self.full())?);

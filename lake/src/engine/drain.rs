@@ -47,20 +47,12 @@ impl Shared {
         while let Some(table) = self.schedule.next() {
             // The rows are still in the WAL, and other tables must go on.
             let outcome = catch_unwind(AssertUnwindSafe(|| self.drain(&table))).unwrap_or(Err(Error::Stopped));
-            let left = || table.state.lock().buffer.held_bytes();
-            match outcome {
-                _ if table.is_dropped() => {}
-                Err(error) => {
-                    tracing::error!("cannot commit to {}; will try again: {error}", table.committed().row.name);
-                    self.counts.failed_commits.fetch_add(1, Relaxed);
-                    self.schedule.remove(&table);
-                    self.schedule.add(&table, left(), Urgency::AfterFailure);
-                }
-                // Rows that still waited for their fsync were left out.
-                Ok(()) if !self.schedule.has(&table) && left() > 0 => {
-                    self.schedule.add(&table, left(), Urgency::NextRound);
-                }
-                Ok(()) => {}
+            if let Some(error) = outcome.err().filter(|_| !table.is_dropped()) {
+                tracing::error!("cannot commit to {}; will try again: {error}", table.committed().row.name);
+                self.counts.failed_commits.fetch_add(1, Relaxed);
+                self.schedule.remove(&table);
+                let bytes = table.state.lock().buffer.held_bytes();
+                self.schedule.add(&table, bytes, Urgency::AfterFailure);
             }
             if self.schedule.done(&table) || trimmed.elapsed() > TRIM_EVERY {
                 trimmed = Instant::now();
@@ -86,18 +78,22 @@ impl Shared {
         outcome.into_inner()
     }
 
+    /// Waits until every row so far is synced or lost. Acknowledged rows are committed either way.
+    fn settle_log(&self) {
+        self.wal.sync().unwrap_or_else(|error| tracing::warn!("cannot sync the write-ahead log: {error}"));
+    }
+
     /// Commits the rows that `table` has now.
     pub(super) fn drain(&self, table: &Arc<Table>) -> Result<()> {
         let committer = Committer::begin(self, table)?;
+        self.settle_log();
         let frozen = {
             let State { committed, buffer } = &mut *table.state.lock();
             buffer.freeze(&committed.shape)
         };
         let Some((chunks, position)) = frozen else { return Ok(()) };
-        // A position is recorded only once the WAL is past it for good. Acknowledged rows that it lost still commit.
-        if let Err(error) = self.wal.sync() {
-            tracing::warn!("cannot sync the write-ahead log: {error}");
-        }
+        // Rows that needed no fsync may have come since. A position is recorded only once the WAL is past it for good.
+        self.settle_log();
 
         let base = committer.base.clone();
         let mut parts = base.parts().inspect_err(|error| self.readers.notice(table, &base, error))?.to_vec();

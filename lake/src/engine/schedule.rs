@@ -73,16 +73,6 @@ impl Schedule {
         }
     }
 
-    /// Makes the largest table due, for a write that has no room, unless a commit is making some already.
-    pub fn hurry(&self) {
-        let queue = &mut *self.queue.lock();
-        let largest = queue.waiting.values_mut().max_by_key(|waiting| waiting.bytes);
-        if let Some(largest) = largest.filter(|_| queue.busy.is_empty()) {
-            largest.turn.get_or_insert_with(Instant::now);
-            self.work.notify_one();
-        }
-    }
-
     /// Waits for a table to commit, which is the caller's until it is [`done`](Self::done). `None` means stop.
     pub fn next(&self) -> Option<Arc<Table>> {
         let mut queue = self.queue.lock();
@@ -123,11 +113,6 @@ impl Schedule {
         let mut queue = self.queue.lock();
         queue.busy.remove(&table.uuid);
         queue.busy.is_empty()
-    }
-
-    /// Whether `table` is waiting for a commit.
-    pub fn has(&self, table: &Table) -> bool {
-        self.queue.lock().waiting.contains_key(&table.uuid)
     }
 
     /// Forgets a table that is gone.

@@ -5,6 +5,7 @@ mod durability;
 mod grpc;
 mod kills;
 mod limits;
+mod management;
 mod otlp;
 mod port;
 mod tables;
