@@ -5,6 +5,7 @@
 
 mod admission;
 mod compression;
+mod line;
 mod meters;
 mod port;
 mod rate;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use clap::Args;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use lake::engine::Lake;
 use needle::Budget;
 use tokio::sync::Semaphore;
@@ -30,6 +31,7 @@ pub use refused::Refused;
 use crate::flags;
 use crate::listen::{BodyReader, Endpoint, Server, Tokens};
 use crate::metrics::Metrics;
+use line::Line;
 use meters::Meters;
 use rate::RateLimit;
 use stream::Stream;
@@ -93,6 +95,7 @@ struct Shared {
     tokens: Option<Tokens>,
     rate: Option<RateLimit>,
     max_body_bytes: usize,
+    line: Line,
     bodies: BodyReader,
     budget: Budget,
     /// One for each core. What a parser holds while it runs is not in the budget, so this bounds it.
@@ -105,14 +108,16 @@ struct Shared {
 impl Intake {
     pub fn new(flags: &IngestFlags, lake: Lake, server: &Server, metrics: &Metrics) -> anyhow::Result<Self> {
         let budget = server.budget().share(BYTES_IN_FLIGHT_DIVISOR);
+        let cores = std::thread::available_parallelism()?.get();
         Ok(Intake(Arc::new(Shared {
             lake,
             tokens: flags.tokens()?,
             rate: RateLimit::new(flags.ingest_rate),
             max_body_bytes: flags.ingest_max_body_bytes,
+            line: Line::new(cores),
             bodies: server.body_reader().within(budget.clone()),
             budget,
-            parsers: Semaphore::new(std::thread::available_parallelism()?.get()),
+            parsers: Semaphore::new(cores),
             stream: Stream::new(server.draining()),
             metrics: metrics.clone(),
             meters: Meters::new(metrics),
@@ -121,6 +126,9 @@ impl Intake {
 
     /// Reads a whole body, which may pass the cap by its protocol's `framing_bytes`.
     pub async fn read(&self, body: Incoming, framing_bytes: usize) -> Result<Bytes, Refused> {
-        Ok(self.0.bodies.read(body, self.0.max_body_bytes + framing_bytes).await?)
+        let max_bytes = self.0.max_body_bytes + framing_bytes;
+        // One that claims too much is refused without a wait.
+        let length = body.size_hint().exact().map(|length| if length > max_bytes as u64 { 0 } else { length });
+        Ok(self.0.line.read(length, self.0.bodies.read(body, max_bytes)).await?)
     }
 }

@@ -27,6 +27,8 @@ use super::{Handler, Refusal, Shared};
 
 /// The request line and headers together.
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// A connection keeps its read buffer, and no budget counts that.
+const MAX_BUFFER_BYTES: usize = 2 * MAX_HEAD_BYTES;
 const MAX_STREAMS: u32 = 128;
 /// How long a connection past the cap gets to ask for its 503.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,6 +56,7 @@ impl<H: Handler> Port<H> {
         let mut http1 = http1::Builder::new();
         // Vectored writes send a head and its body in one call, and leave the body uncopied until it is sent.
         http1.auto_date_header(false).writev(true).max_header_size(MAX_HEAD_BYTES).header_read_timeout(None);
+        http1.max_buf_size(MAX_BUFFER_BYTES);
         let mut http2 = http2::Builder::new(TokioExecutor::new());
         http2.auto_date_header(false).max_header_list_size(MAX_HEAD_BYTES as u32).max_concurrent_streams(MAX_STREAMS);
         let open = shared.meters.open.with_label_values(&[name]);
