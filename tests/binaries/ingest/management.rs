@@ -36,9 +36,9 @@ fn every_lookup_route_serves_a_table_and_needs_its_name() {
     let scratch = scratch_with(&[]);
     let lake = Lake::with_orders(&scratch);
     lake.store("force", 0..2);
-    let committed = lake.find("orders", "a")["index_version"].take();
+    let committed = lake.find("orders", "a")["totals"]["index_version"].take();
     lake.store("wait_for", 2..3);
-    assert_ne!(lake.find("orders", "a")["index_version"], committed);
+    assert_ne!(lake.find("orders", "a")["totals"]["index_version"], committed);
     let get = |target| lake.lookups.get(target);
     assert_eq!(numbers(&get("/v1/query?index=orders&key=a&order=newest&limit=2").ok()), [2, 1]);
     assert_has(&get("/v1/explain?index=orders&key=a").ok(), json!({"num_entries": 2}));
