@@ -3,6 +3,8 @@
 mod keeper;
 #[cfg(feature = "lake")]
 mod lake;
+#[cfg(feature = "lake")]
+mod memory;
 mod served;
 
 use std::sync::Arc;
@@ -123,6 +125,10 @@ impl Daemon {
         // The usual soft limit of 1,024 descriptors is below the cap on connections.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        #[cfg(feature = "lake")]
+        if self.lake.is_some() {
+            memory::keep_small();
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let outcome = runtime.block_on(self.serve(announce));
