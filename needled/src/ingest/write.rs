@@ -5,7 +5,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use formats::ingest::bulk::{self, NoTarget};
-use formats::ingest::{Batching, otlp};
+use formats::ingest::{Batching, RequestError, otlp};
 use http::StatusCode;
 use lake::engine::{Error, Target};
 use needle::Reservation;
@@ -41,6 +41,14 @@ impl Intake {
     ) -> Result<Vec<u8>, Refused> {
         let (body, batching) = (self.inflate(compression, body).await?, self.batching(&write));
         let index = write.index.as_deref().unwrap_or(signal.default_index());
+        // Finding an index may make it, which a request that is refused must not do.
+        if self.0.lake.known_target(&write.tenant, index).is_none() {
+            let built_in = self.0.lake.target(&write.tenant, signal.default_index()).await?;
+            let read = || otlp::read(signal, encoding, &body, built_in.mapping(), &batching);
+            if let Err(error @ RequestError::Malformed(_)) = self.compute(body.len(), read).await {
+                return Err(error.into());
+            }
+        }
         for _ in 0..=RETRIES {
             let target = self.0.lake.target(&write.tenant, index).await?;
             let read = || otlp::read(signal, encoding, &body, target.mapping(), &batching);

@@ -60,3 +60,16 @@ fn g6_compressed_exports_give_the_plain_row_and_cut_ones_nothing() {
     let rows = lake.rows("events", TRACE);
     assert_eq!(rows, vec![rows[0].clone(); 4]);
 }
+
+#[test]
+fn a_malformed_export_makes_no_index() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::run(lake_command(&scratch, "--auto-create"));
+    let export = |body: String| {
+        let reply = lake.ingest.send("POST /v1/logs", &[JSON, "X-Siglake-Index: app"], body);
+        [reply.status, lake.query.get("/api/v1/indexes/app").status]
+    };
+    assert_eq!(export("{".into()), [400, 404]);
+    assert_eq!(export(logs(json!([{"traceId": TRACE}])).to_string()), [200, 200]);
+    assert_eq!((lake.rows("app", TRACE).len(), lake.rows("events", TRACE).len()), (1, 0));
+}
