@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use lake::engine::{CommitMode, Tenant};
 
 use super::{Intake, Refused};
-use crate::listen::Tokens;
+use crate::listen::{Tokens, refuse_web_pages};
 
 const MAX_TENANT_BYTES: usize = 128;
 
@@ -45,6 +45,7 @@ impl Intake {
             let message = "send an ingest token as `Authorization: Bearer`, as the Basic password or as an ApiKey";
             return Err(Refused::new(StatusCode::UNAUTHORIZED, message));
         }
+        refuse_web_pages(self.0.tokens.as_ref(), headers).map_err(|why| Refused::new(StatusCode::FORBIDDEN, why))?;
         let tenant = Tenant::default();
         for named in headers.get_all("x-scope-orgid").iter().map(|value| value.as_bytes()) {
             let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);

@@ -105,6 +105,16 @@ impl Tokens {
     }
 }
 
+/// Any web page can make a browser post to a loopback port, and only `Origin` tells that from a local client.
+/// A page has no token, so a port that asks for one is safe already. The error is the reason to give.
+#[cfg(feature = "lake")]
+pub fn refuse_web_pages(tokens: Option<&Tokens>, headers: &HeaderMap) -> Result<(), &'static str> {
+    if tokens.is_none() && headers.contains_key(http::header::ORIGIN) {
+        return Err("a request with an Origin header may come from any web page; give this port a token to take it");
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

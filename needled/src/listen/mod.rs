@@ -28,6 +28,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+#[cfg(feature = "lake")]
+pub use auth::refuse_web_pages;
 pub use auth::{Denial, TokenFlags, Tokens};
 pub use body::{BodyError, BodyReader, charged};
 pub use options::{Endpoint, ListenFlags};

@@ -16,7 +16,7 @@ use prometheus::IntCounterVec;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::listen::{BodyReader, Handler, Refusal, Server, Tokens};
+use crate::listen::{BodyReader, Handler, Refusal, Server, Tokens, refuse_web_pages};
 use crate::metrics::{self, Metrics};
 use error::QueryError;
 use route::Route;
@@ -49,8 +49,10 @@ impl QueryPort {
 
     async fn answer(&self, route: Route, request: Request<Incoming>) -> Result<Response, QueryError> {
         let (head, body) = request.into_parts();
-        if let Some(tokens) = self.tokens.as_ref().filter(|_| !route.is_open()) {
-            tokens.check(&head.headers)?;
+        if !route.is_open() {
+            let tokens = self.tokens.as_ref();
+            tokens.map_or(Ok(()), |tokens| tokens.check(&head.headers))?;
+            refuse_web_pages(tokens, &head.headers).map_err(|why| QueryError::new(StatusCode::FORBIDDEN, why))?;
         }
         if route == Route::Unknown {
             return Err(QueryError::new(StatusCode::NOT_FOUND, "no such path"));

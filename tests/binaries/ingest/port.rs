@@ -107,3 +107,19 @@ fn a_stream_that_falls_behind_is_told_so_and_closed() {
     stream.read_to_string(&mut rest).unwrap();
     assert_mentions(&rest, &["event: lagged\ndata: 20000\n\n"]);
 }
+
+#[test]
+fn a_web_page_can_neither_write_nor_make_an_index_unless_it_has_a_token() {
+    let scratch = scratch_with(&[]);
+    let attempt = |lake: &Lake| {
+        let headers = ["Origin: https://example.com", "Content-Type: text/plain", "Authorization: Bearer t"];
+        let config = json!({"index_id": "orders", "doc_mapping": mapping()}).to_string();
+        let made = lake.query.send("POST /api/v1/indexes", &headers, config);
+        [made.status, lake.ingest.send("POST /events/_doc", &headers, json!({"trace_id": TRACE}).to_string()).status]
+    };
+    let lake = Lake::start(&scratch);
+    assert_eq!(attempt(&lake), [403; 2]);
+    assert_eq!((lake.query.get("/api/v1/indexes/orders").status, lake.rows("events", TRACE).len()), (404, 0));
+    drop(lake);
+    assert_eq!(attempt(&Lake::run(lake_command(&scratch, "--ingest-token t --query-token t"))), [201; 2]);
+}
