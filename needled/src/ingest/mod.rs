@@ -22,6 +22,7 @@ use hyper::body::{Body, Incoming};
 use lake::engine::Lake;
 use needle::Budget;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 pub use admission::Write;
 pub use compression::Compression;
@@ -101,6 +102,7 @@ struct Shared {
     /// One for each core. What a parser holds while it runs is not in the budget, so this bounds it.
     parsers: Semaphore,
     stream: Stream,
+    aborting: CancellationToken,
     metrics: Metrics,
     meters: Meters,
 }
@@ -119,6 +121,7 @@ impl Intake {
             budget,
             parsers: Semaphore::new(cores),
             stream: Stream::new(server.draining()),
+            aborting: server.aborting(),
             metrics: metrics.clone(),
             meters: Meters::new(metrics),
         })))

@@ -11,7 +11,7 @@ use lake::engine::{Error, Target};
 use needle::Reservation;
 
 use super::{Compression, Intake, Refused, Write};
-use crate::listen::{BodyError, charged};
+use crate::listen::{BodyError, Refusal, charged};
 
 /// A body up to this size is parsed in about the time that handing it to another thread would take.
 const INLINE_BYTES: usize = 64 << 10;
@@ -115,6 +115,9 @@ impl Intake {
 
     /// False if an index was dropped meanwhile, in which case nothing is stored.
     async fn store(&self, write: &Write, rows: Vec<(Target, RecordBatch)>) -> Result<bool, Refused> {
+        if self.0.aborting.is_cancelled() {
+            return Err(Refusal::ShuttingDown.into());
+        }
         let reservation = self.reserve(rows.iter().map(|(_, batch)| batch.get_array_memory_size()).sum())?;
         let (shared, tenant, commit) = (self.0.clone(), write.tenant.clone(), write.commit);
         let append = async move {
@@ -128,10 +131,17 @@ impl Intake {
             appended
         };
         // Rows outlive a writer that hangs up, and then they must still reach the stream.
-        let appended = if self.0.stream.has_listeners(&write.tenant) {
-            tokio::spawn(append).await.map_err(|_| crate::listen::Refusal::Panicked)?
-        } else {
-            append.await
+        let append = async {
+            if self.0.stream.has_listeners(&write.tenant) { tokio::spawn(append).await } else { Ok(append.await) }
+        };
+        let appended = tokio::select! {
+            biased;
+            appended = append => appended.map_err(|_| Refusal::Panicked)?,
+            // A 503 would say that it is safe to send the rows again.
+            () = self.0.aborting.cancelled() => {
+                let message = "the server stopped while it was storing the rows; sending them again may repeat them";
+                return Err(Refused::new(StatusCode::GATEWAY_TIMEOUT, message));
+            }
         };
         match appended {
             Ok(()) => Ok(true),

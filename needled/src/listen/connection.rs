@@ -158,13 +158,17 @@ impl<H: Handler> Connection<H> {
             Some(refusal) => refusal,
             None => {
                 let _in_flight = Raised::new(in_flight);
-                tokio::select! {
+                let mut handling = pin!(AssertUnwindSafe(handler.handle(route, request)).catch_unwind());
+                let handled = tokio::select! {
                     biased;
-                    handled = AssertUnwindSafe(handler.handle(route, request)).catch_unwind() => match handled {
-                        Ok(response) => return response,
-                        Err(_) => return handler.refuse(route, Refusal::Panicked),
-                    },
-                    () = shared.aborting.cancelled() => Refusal::ShuttingDown,
+                    handled = handling.as_mut() => Some(handled),
+                    // The handler gets the last word: a write that may be stored must not be called refused.
+                    () = shared.aborting.cancelled() => handling.as_mut().now_or_never(),
+                };
+                match handled {
+                    Some(Ok(response)) => return response,
+                    Some(Err(_)) => return handler.refuse(route, Refusal::Panicked),
+                    None => Refusal::ShuttingDown,
                 }
             }
         };

@@ -143,6 +143,12 @@ impl Server {
         self.0.draining.child_token()
     }
 
+    /// Cancelled when running requests are cut off. A handler that answers at once then is heard in place of the 503.
+    #[cfg(feature = "lake")]
+    pub fn aborting(&self) -> CancellationToken {
+        self.0.aborting.clone()
+    }
+
     /// Reads request bodies within the server's limits.
     pub fn body_reader(&self) -> BodyReader {
         let timeouts = self.0.meters.timeouts.with_label_values(&[activity::Phase::Body.label()]);

@@ -113,3 +113,22 @@ fn f7_while_the_log_cannot_grow_writes_are_503_and_lookups_go_on() {
     lake.store("wait_for", [2]);
     assert_eq!(lake.crash_and_restart(&scratch).stored(), [1, 2]);
 }
+
+#[test]
+fn f23_a_stored_write_that_a_shutdown_cuts_off_is_not_called_refused() {
+    let scratch = scratch_with(&[]);
+    let mut lake = Lake::run(lake_command(&scratch, "--shutdown-secs 0.05"));
+    lake.create("orders");
+    // With a file where its data folder belongs, the table cannot commit.
+    let obstacle = PathBuf::from(lake.status("orders")["location"].as_str().unwrap()).join("data");
+    fs::write(&obstacle, "").unwrap();
+    let ingest = lake.ingest;
+    let writer = std::thread::spawn(move || ingest.send("POST /orders/_bulk?commit=force", &[], orders("a", [1])));
+    eventually("the row is in the log", || lake.stored() == [1]);
+    lake.process.terminate();
+    let reply = writer.join().unwrap();
+    assert_eq!((reply.status, reply.headers.contains_key("retry-after")), (504, false), "{}", reply.text());
+    assert!(lake.process.wait().success());
+    fs::remove_file(obstacle).unwrap();
+    assert_eq!(Lake::start(&scratch).stored(), [1]);
+}
