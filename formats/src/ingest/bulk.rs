@@ -103,6 +103,10 @@ impl<'a> Request<'a> {
             }
             if action.verb != Verb::Delete {
                 action.document = lines.next().ok_or_else(|| malformed("no document follows this action"))?;
+                // A blank line may be spacing or an empty document, and the next action must not be stored as a row.
+                if lines.number > number + 1 && read_action(action.document, &mut scratch).is_ok() {
+                    return Err(malformed("a blank line and another action follow this action, but no document"));
+                }
             }
             request.targets[action.target as usize].1 += 1;
             request.actions.push(action);

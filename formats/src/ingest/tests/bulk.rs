@@ -57,6 +57,13 @@ fn each_index_is_named_once_and_only_if_it_is_written_to() {
 }
 
 #[test]
+fn an_action_after_a_blank_document_is_not_stored_as_a_row() {
+    let body = "{\"index\":{}}\n\n{\"index\":{}}\n\n";
+    let refusal = Request::split(body.as_bytes(), Some("logs"), &batching()).err().unwrap();
+    assert!(refusal.to_string().contains("line 1: a blank line and another action"), "{refusal}");
+}
+
+#[test]
 fn crlf_a_bom_blank_lines_and_no_final_newline_give_the_same_rows() {
     let events = prepared(&IndexConfig::events("events"));
     let body = "{\"index\":{}}\n{\"n\":1}\n{\"create\":{}}\n{\"n\":2}\n";
