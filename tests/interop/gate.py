@@ -56,6 +56,8 @@ class Relay(socketserver.BaseRequestHandler):
         with suppress(OSError):
             while chunk := store.recv(1 << 16):
                 self.request.sendall(chunk)
+        # A store that resets the connection must not leave the client waiting for a reply.
+        with suppress(OSError):
             self.request.shutdown(socket.SHUT_RDWR)
 
 
