@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import Bench
 from figures import Figure, at_most
 from product import Daemon
-from timing import FEWEST_SAMPLES, bytes_under, medians
+from timing import FEWEST_SAMPLES, bytes_under, medians, warm
 
 USUAL_DESCRIPTOR_LIMIT = 1024
 
@@ -34,6 +34,8 @@ def larger(name: str, bench: Bench) -> Iterator[Figure]:
     usual = bench.lake("unsorted")
     usual_ms = medians({"Needle": bench.index_and_serve(usual).lookup}, usual.keys)["Needle"]
     daemon = bench.serve(index)
+    # The kernel may have dropped part of a large lake since the build read it.
+    warm(lake.folder, index)
     ms = medians({"Needle": daemon.lookup}, lake.keys[:-FEWEST_SAMPLES])["Needle"]
     yield Figure("One key", ms, "ms", "unsorted lake", usual_ms, "within", 1.5)
     yield at_most("Open descriptors afterwards", daemon.open_descriptors(), "", USUAL_DESCRIPTOR_LIMIT)
