@@ -91,6 +91,12 @@ pub(crate) mod span_bytes {
     }
 }
 
+/// The little-endian number in at most eight bytes.
+#[inline]
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte))
+}
+
 /// Views `bytes` as fixed-width records.
 pub(crate) fn records<T: FromBytes + Immutable + Unaligned>(bytes: &[u8]) -> Result<&[T], Damage> {
     <[T]>::ref_from_bytes(bytes).map_err(|_| Damage("a table has a partial record"))

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Covered, Entry, hash_prefix, place};
-use crate::wire::{Damage, Input, Span, checksum, put_varint};
+use crate::wire::{Damage, Input, Span, checksum, little_endian, put_varint};
 
 const LONG_POSTING: usize = 1024;
 const LONG_TAG: u64 = 2;
@@ -151,7 +151,7 @@ impl BucketHead {
 
     pub fn hash(&self, n: usize) -> u64 {
         let len = tail_len(self.bucket_bits);
-        let tail = self.tails()[n * len..][..len].iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte));
+        let tail = little_endian(&self.tails()[n * len..][..len]);
         tail | self.bucket.checked_shl(64 - u32::from(self.bucket_bits)).unwrap_or(0)
     }
 

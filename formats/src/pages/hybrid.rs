@@ -1,6 +1,6 @@
 //! Parquet's hybrid of run-length encoding and bit packing, with skipping that does not unpack.
 
-use crate::wire::{Damage, Input, put_varint};
+use crate::wire::{Damage, Input, little_endian, put_varint};
 
 const RUNS_END: Damage = Damage("levels or dictionary indices end too soon");
 
@@ -111,7 +111,7 @@ impl<'a> Hybrid<'a> {
             let count = (header >> 1).min(u32::MAX.into()) as usize;
             if header & 1 == 0 {
                 let value = self.rest.take(self.width.div_ceil(8))?;
-                self.run = Run::Repeated(value.iter().rev().fold(0, |high, &byte| high << 8 | u32::from(byte)));
+                self.run = Run::Repeated(little_endian(value) as u32);
                 self.left = count;
             } else {
                 let bytes = self.rest.0;
@@ -154,7 +154,7 @@ fn unpack(bytes: &[u8], at: usize, width: usize) -> u64 {
     let from = bytes.get(at / 8..).unwrap_or_default();
     let word = match from.first_chunk() {
         Some(word) => u64::from_le_bytes(*word),
-        None => from.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte)),
+        None => little_endian(from),
     };
     word >> (at % 8) & ((1 << width) - 1)
 }

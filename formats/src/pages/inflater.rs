@@ -8,7 +8,7 @@ use std::hint::select_unpredictable;
 
 use bytes::Bytes;
 
-use crate::wire::{Damage, Input};
+use crate::wire::{Damage, Input, little_endian};
 
 pub const INVALID: Damage = Damage("invalid Snappy data");
 
@@ -60,7 +60,7 @@ enum Element<'a> {
 impl<'a> Element<'a> {
     fn read(input: &mut Input<'a>) -> Result<Self, Damage> {
         let [tag] = input.array()?;
-        let mut number = |len| Ok(input.take(len)?.iter().rev().fold(0, |high, &byte| high << 8 | usize::from(byte)));
+        let mut number = |len| Ok(little_endian(input.take(len)?) as usize);
         let high = usize::from(tag >> 2);
         Ok(match tag & 3 {
             0 => {
