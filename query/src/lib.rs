@@ -1,0 +1,1 @@
+//! SQL, batch jobs and Jaeger reads over the lake.
