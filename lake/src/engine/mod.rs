@@ -28,6 +28,7 @@ mod open;
 mod schedule;
 mod shape;
 mod table;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod time_order;
@@ -49,6 +50,7 @@ use wal::Wal;
 pub use self::append::{CommitMode, Target};
 pub use self::error::{Error, Result};
 pub use self::layout::Tenant;
+pub use self::tenants::Caller;
 pub use self::view::{Status, View};
 
 /// How to run a lake.
