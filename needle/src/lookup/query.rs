@@ -148,6 +148,8 @@ pub struct Explanation {
 pub struct PlannedRead {
     /// The file's path from the data's root.
     pub file: Arc<str>,
+    /// The file's size.
+    pub file_size: u64,
     /// The leaf column.
     pub column: String,
     /// What the range holds: `levels`, `values`, `dictionary`, or a whole `page`.
@@ -158,7 +160,7 @@ pub struct PlannedRead {
 
 impl fmt::Display for PlannedRead {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let PlannedRead { file, column, part, range } = self;
+        let PlannedRead { file, column, part, range, .. } = self;
         write!(f, "file={file} column={column} part={part} offset={} length={}", range.start, range.end - range.start)
     }
 }

@@ -233,6 +233,7 @@ impl<'a> RowReader<'a> {
             explanation.estimated_range_gets += gets;
             explanation.reads.extend(planned.into_iter().map(|(leaf, planned)| PlannedRead {
                 file: task.file.record.path.clone(),
+                file_size: task.file.record.identity.size,
                 column: task.column(leaf).path().string(),
                 part: planned.part,
                 range: planned.range,
