@@ -1,7 +1,7 @@
 //! A table's snapshot as the files of an index.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use formats::file::{ColumnId, Constant};
 use futures::{StreamExt, TryStreamExt};
@@ -10,6 +10,7 @@ use iceberg::spec::{ManifestFile, ManifestList, SnapshotRef, TableMetadata, Tran
 use needle::origin::{Checkpoint, Columns, ListedFile, Listing, Origin, OriginSpec};
 use needle::store::{Location, Stores, block_on};
 use needle::{Error, Result};
+use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use crate::catalog::Client;
@@ -54,7 +55,7 @@ impl IcebergTable {
     }
 
     fn latest(&self) -> Option<Arc<Latest>> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.latest.lock().clone()
     }
 
     fn snapshot<'a>(&self, table: &'a TableMetadata) -> Result<Option<&'a SnapshotRef>> {
@@ -133,7 +134,7 @@ impl IcebergTable {
         let manifests = snapshot.map_or(Ok(Vec::new()), |snapshot| self.manifests(table, snapshot, &paths, known))?;
         let checkpoint = Checkpoint { snapshot: snapshot_id, state: State::encode(uuid, fingerprint, &manifests) };
         let (files, latest) = plan(table, &paths, manifests, &defaults)?;
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(latest));
+        *self.latest.lock() = Some(Arc::new(latest));
         let columns = Columns::Declared { fields, name_mapping };
         Ok(Some(Listing { root: paths.root, files, columns, checkpoint: Some(checkpoint) }))
     }

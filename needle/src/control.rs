@@ -1,9 +1,10 @@
 //! How a caller bounds, stops and watches work.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, Result};
@@ -75,7 +76,7 @@ pub struct Reservation {
 impl Reservation {
     /// Reserves `bytes` more. Work that has the budget to itself may pass it, since retrying would never help.
     pub fn grow(&self, bytes: u64) -> Result<()> {
-        let mut held = self.bytes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.bytes.lock();
         let others = self.budget.used.fetch_add(bytes, Relaxed) - *held;
         *held += bytes;
         let over = self.budget.limit.is_some_and(|limit| others + *held > limit);
@@ -84,7 +85,7 @@ impl Reservation {
 
     /// Gives back `bytes`, or all that it holds if that is less.
     pub fn shrink(&self, bytes: u64) {
-        let mut held = self.bytes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.bytes.lock();
         let bytes = bytes.min(*held);
         *held -= bytes;
         self.budget.used.fetch_sub(bytes, Relaxed);

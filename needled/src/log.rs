@@ -1,10 +1,10 @@
 //! The log, on standard error.
 
 use std::io::{IsTerminal, stderr};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -34,7 +34,7 @@ impl Throttle {
 
     /// Whether one more line may be logged now.
     pub fn allows(&self) -> bool {
-        let mut window = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut window = self.0.lock();
         window.take_if(|(began, _)| began.elapsed() >= Duration::from_secs(1));
         let (_, lines) = window.get_or_insert_with(|| (Instant::now(), 0));
         *lines = lines.saturating_add(1);

@@ -3,13 +3,14 @@
 //! The `iceberg` crate's own client drops `storage-credentials`, and copies replies, secrets and all, into its errors.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use iceberg::spec::TableMetadata;
 use needle::store::{Stores, block_on};
 use needle::{Error, Result};
+use parking_lot::{Mutex, MutexGuard};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
@@ -115,7 +116,7 @@ impl Client {
     }
 
     fn session(&self) -> MutexGuard<'_, Session> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+        self.session.lock()
     }
 
     fn config(&self) -> Result<Config> {

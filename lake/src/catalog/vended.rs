@@ -1,12 +1,13 @@
 //! Storage settings and credentials that a REST catalog hands out with a table, and their renewal.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use iceberg::spec::TableMetadata;
 use needle::store::{Location, Stores};
 use needle::{Error, Result};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,10 +50,6 @@ struct Granted {
     renew_at: Option<Instant>,
 }
 
-fn lock(granted: &Mutex<Granted>) -> MutexGuard<'_, Granted> {
-    granted.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Access {
     pub fn new(stores: &Stores) -> Self {
         Access { stores: stores.clone(), granted: Arc::default(), renewer: OnceLock::new() }
@@ -60,7 +57,7 @@ impl Access {
 
     /// Grants what came with `table`, and says whether there is anything to renew.
     pub fn install(&self, table: &TableMetadata, shared: &Properties, credentials: &[Credential]) -> Result<bool> {
-        let mut granted = lock(&self.granted);
+        let mut granted = self.granted.lock();
         let due = granted.renew_at.is_none_or(|at| at <= Instant::now());
         let mut next = granted.renew_at.filter(|_| !due);
         for (folder, properties) in self.scopes(table, shared, credentials) {
@@ -109,7 +106,7 @@ impl Access {
 
     /// Notes that the catalog could not be asked, so that it is asked again soon.
     pub fn failed(&self) {
-        lock(&self.granted).renew_at = Some(Instant::now() + RETRY_AFTER);
+        self.granted.lock().renew_at = Some(Instant::now() + RETRY_AFTER);
     }
 
     /// Calls `reload`, which must lead to [`Self::install`], whenever renewal is due, until it gives `None`.
@@ -127,7 +124,7 @@ impl Access {
 
 fn renew(granted: &Mutex<Granted>, woken: &mpsc::Receiver<()>, reload: impl Fn() -> Option<Result<(), Error>>) {
     loop {
-        let wait = lock(granted).renew_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let wait = granted.lock().renew_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
         match woken.recv_timeout(wait) {
             Ok(()) => continue,
             Err(mpsc::RecvTimeoutError::Disconnected) => return,

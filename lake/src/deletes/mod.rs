@@ -11,11 +11,12 @@ mod positions;
 mod vector;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use formats::file::{Constant, Identity};
 use iceberg::spec::TableMetadata;
 use needle::{Error, Result};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
@@ -171,7 +172,7 @@ impl<T> Default for Memo<T> {
 
 impl<T> Memo<T> {
     fn get(&self, compute: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.0.lock();
         match &*slot {
             Some(value) => Ok(value.clone()),
             None => Ok(slot.insert(Arc::new(compute()?)).clone()),
@@ -179,6 +180,6 @@ impl<T> Memo<T> {
     }
 
     fn clear(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.0.lock() = None;
     }
 }

@@ -1,10 +1,11 @@
 //! Reading a column chunk once, both to map its pages and, if it is a key, time or sum, to decode them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use formats::pages::{ChunkSurvey, claimed_plain_len};
 use formats::wire::Span;
+use parking_lot::Mutex;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -31,10 +32,6 @@ struct Recorder {
     latest: Mutex<(u64, Bytes)>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn external(error: impl std::error::Error + Send + Sync + 'static) -> ParquetError {
     ParquetError::External(Box::new(error))
 }
@@ -54,7 +51,7 @@ impl ChunkReader for Recorder {
 
     /// Called once for each page's body. Its header is what lies between that and the page before.
     fn get_bytes(&self, body_start: u64, body_len: usize) -> Result<Bytes> {
-        let mut latest = lock(&self.latest);
+        let mut latest = self.latest.lock();
         let start = latest.0 + latest.1.len() as u64;
         let header_len = (body_start - start) as usize;
         *latest = (start, self.chunk.get_bytes(start, header_len + body_len)?);
@@ -75,7 +72,7 @@ impl SurveyedPages {
     /// Maps the pages that nobody has read, and appends all maps to `layout`. Gives their table, and a row's cost.
     pub fn finish(mut self, rows: u64, layout: &mut Vec<u8>) -> Result<(Span, u64)> {
         while self.get_next_page()?.is_some() {}
-        let survey = &mut lock(&self.0).survey;
+        let survey = &mut self.0.lock().survey;
         Ok((survey.finish(rows, layout).map_err(external)?, survey.row_cost()))
     }
 }
@@ -90,9 +87,9 @@ impl Iterator for SurveyedPages {
 
 impl PageReader for SurveyedPages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let State { pages, recorder, survey } = &mut *lock(&self.0);
+        let State { pages, recorder, survey } = &mut *self.0.lock();
         while let Some(page) = pages.get_next_page()? {
-            let (offset, stored) = &*lock(&recorder.latest);
+            let (offset, stored) = &*recorder.latest.lock();
             let page = survey.add(*offset, stored, page).map_err(external)?;
             // The library would take an empty data page for the end of the column.
             if page.is_dictionary_page() || page.num_values() > 0 {
@@ -103,7 +100,7 @@ impl PageReader for SurveyedPages {
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        lock(&self.0).pages.peek_next_page()
+        self.0.lock().pages.peek_next_page()
     }
 
     fn skip_next_page(&mut self) -> Result<()> {

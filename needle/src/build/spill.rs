@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use formats::fragment::hash_prefix;
+use parking_lot::Mutex;
 
 /// Partitions are sized so that one is sorted within the processor's cache.
 const PARTITION_ROWS: u64 = 64 << 10;
@@ -75,7 +75,7 @@ impl Spill {
         for same in pieces.ends.chunk_by(|a, b| number(a.0) == number(b.0)) {
             let (hash, end) = same[same.len() - 1];
             let bytes = &pieces.bytes[std::mem::replace(&mut start, end)..end];
-            let partition = &mut *self.partitions[number(hash)].lock().unwrap_or_else(PoisonError::into_inner);
+            let partition = &mut *self.partitions[number(hash)].lock();
             if partition.buffer.len() + bytes.len() > self.buffer && !partition.buffer.is_empty() {
                 let len = partition.buffer.len() as u64;
                 let offset = self.file_len.fetch_add(len, Relaxed);
@@ -95,8 +95,7 @@ impl Spill {
 
     /// Removes the pieces of one partition.
     pub fn take(&self, number: usize) -> io::Result<Vec<u8>> {
-        let Partition { written, buffer } =
-            std::mem::take(&mut *self.partitions[number].lock().unwrap_or_else(PoisonError::into_inner));
+        let Partition { written, buffer } = std::mem::take(&mut *self.partitions[number].lock());
         if written.is_empty() {
             return Ok(buffer);
         }

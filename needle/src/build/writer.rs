@@ -2,13 +2,13 @@
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 use chrono::Utc;
 use formats::fragment::{
     BucketWriter, Covered, Descriptor, Entry, FileDirectory, FileRecord, HEADER, HashTable, merge_entries,
 };
 use formats::wire::{Checksummer, Damage};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
@@ -93,7 +93,7 @@ impl FragmentWriter {
 
     /// Completes the input with this number.
     pub fn add_file(&self, input: u32, record: FileRecord, schema: &[u8], layout: &[u8]) -> Result<()> {
-        let files = &mut *self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let files = &mut *self.files.lock();
         let layout = files.out.append(layout).map_err(|error| self.failed(error))?;
         files.rows += record.rows;
         let number = files.directory.add(self.salt, record, schema, layout).map_err(|damage| self.too_large(damage))?;
@@ -123,13 +123,13 @@ impl FragmentWriter {
 
     /// Writes the rest and stores it, unless it has no file. No registry names it yet.
     pub fn finish(self, progress: &dyn Progress) -> Result<Option<FragmentPart>> {
-        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut files = self.files.lock();
         if files.directory.files() == 0 {
             return Ok(None);
         }
         let descriptor = self.write_sections(&mut files, progress).map_err(|error| self.failed(error))?;
         drop(files);
-        let Files { out, .. } = self.files.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let Files { out, .. } = self.files.into_inner();
         self.location.put_file(out.file.into_inner().map_err(|error| Error::io(&self.location, error))?)?;
         Ok(Some(FragmentPart { id: self.id, created_at: Utc::now(), descriptor, dropped: Default::default() }))
     }

@@ -2,11 +2,12 @@
 
 mod stats;
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
 
 use self::stats::Census;
 pub use self::stats::{ColumnSummary, FragmentStats, Stats, Summary};
@@ -95,12 +96,12 @@ impl Index {
 
     /// The version being served.
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.read().clone()
     }
 
     /// Moves to the latest version, and says whether there was a new one. After an error the old one still serves.
     pub fn reload(&self) -> Result<bool> {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = self.seen.lock();
         let bytes = self.opener.fetch()?;
         if bytes == *seen {
             return Ok(false);
@@ -109,7 +110,7 @@ impl Index {
         let changed = registry.version != old.registry.version;
         if changed {
             let new = Arc::new(self.opener.snapshot(registry, Some(&old))?);
-            *self.current.write().unwrap_or_else(PoisonError::into_inner) = new;
+            *self.current.write() = new;
         }
         *seen = bytes;
         Ok(changed)

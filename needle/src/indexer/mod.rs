@@ -9,7 +9,8 @@ mod survey;
 mod verify;
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use arrow::datatypes::TimeUnit;
 use formats::file::Identity;

@@ -1,7 +1,6 @@
 //! Bringing an index up to date with its origin: index what is new or changed, and drop what is gone.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::PoisonError;
 
 use formats::schema::Binding;
 use formats::wire::checksum;
@@ -110,7 +109,7 @@ impl Indexer {
 
     /// The fragments that can still be read. The files of a damaged one are then indexed again, as if they were new.
     fn sound_fragments(&self, parts: &[FragmentPart]) -> Result<(Vec<FragmentPart>, Vec<LiveFragment>)> {
-        let mut checked = self.checked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut checked = self.checked.lock();
         let open = |part: &FragmentPart| {
             let live = part.open(&self.index, &self.blocks)?;
             match live.fragment.bytes.is_remote() {
@@ -251,8 +250,6 @@ impl Refresh<'_> {
         tolerance: Tolerance,
         report: &mut RefreshReport,
     ) -> Result<Vec<FragmentPart>> {
-        /// A large file on a store is read in large pieces, which take memory.
-        const REMOTE_MEMORY: u64 = 512 << 20;
         let mut files: Vec<_> = files.iter_mut().filter(|file| !file.current).collect();
         let (mut added, mut rest) = (Vec::new(), &mut files[..]);
         while !rest.is_empty() {
@@ -261,45 +258,52 @@ impl Refresh<'_> {
                 |file: &&&mut DataFile| (rows < FRAGMENT_ROWS).then(|| rows = file.rows.saturating_add(rows)).is_some();
             let count = rest.iter().take_while(fits).count();
             let (files, later) = rest.split_at_mut(count);
+            added.extend(self.build_fragment(listing, files, new, tolerance, report)?);
             rest = later;
+        }
+        self.indexer.checked.lock().extend(added.iter().map(|part| part.id.clone()));
+        Ok(added)
+    }
 
-            let sizes = files.iter().map(|file| file.listed.identity.size);
-            self.progress.begin_bytes("Indexing", sizes.clone().sum());
-            let largest = sizes.max().unwrap_or(0).clamp(1, 64 << 20);
-            let threads = threads_for(&listing.root).min((REMOTE_MEMORY / largest) as usize);
-            let writer = FragmentWriter::new(&self.indexer.index, &new.table, files.len(), rows)?;
-            let scan =
-                FileScan { table: &new.table, forgotten: &new.forgotten, writer: &writer, progress: self.progress };
-            let scan_one = |(input, file): (usize, &&mut DataFile)| {
-                let (location, deleted) =
-                    (listing.root.join(&file.listed.path)?, self.origin.deleted_rows(file.listed)?);
-                match scan.run(input as u32, &location, file.listed, &deleted) {
-                    Ok(scanned) => Ok(Ok(scanned)),
-                    Err(error) => tolerance.excuse(file.listed, error).map(Err),
+    fn build_fragment(
+        &self,
+        listing: &Listing,
+        files: &mut [&mut DataFile],
+        new: &Registry,
+        tolerance: Tolerance,
+        report: &mut RefreshReport,
+    ) -> Result<Option<FragmentPart>> {
+        /// A large file on a store is read in large pieces, which take memory.
+        const REMOTE_MEMORY: u64 = 512 << 20;
+        let sizes = files.iter().map(|file| file.listed.identity.size);
+        self.progress.begin_bytes("Indexing", sizes.clone().sum());
+        let largest = sizes.max().unwrap_or(0).clamp(1, 64 << 20);
+        let threads = threads_for(&listing.root).min((REMOTE_MEMORY / largest) as usize);
+        let rows = files.iter().map(|file| file.rows).fold(0, u64::saturating_add);
+        let writer = FragmentWriter::new(&self.indexer.index, &new.table, files.len(), rows)?;
+        let scan = FileScan { table: &new.table, forgotten: &new.forgotten, writer: &writer, progress: self.progress };
+        let scan_one = |(input, file): (usize, &&mut DataFile)| {
+            let (location, deleted) = (listing.root.join(&file.listed.path)?, self.origin.deleted_rows(file.listed)?);
+            match scan.run(input as u32, &location, file.listed, &deleted) {
+                Ok(scanned) => Ok(Ok(scanned)),
+                Err(error) => tolerance.excuse(file.listed, error).map(Err),
+            }
+        };
+        let scan_all = || files.par_iter().enumerate().with_max_len(1).map(scan_one).collect::<Result<Vec<_>>>();
+        for (outcome, file) in self.indexer.on_threads(threads, scan_all)?.into_iter().zip(files) {
+            match outcome {
+                Ok(scanned) => {
+                    report.files_added += 1;
+                    report.rows_indexed += scanned.rows;
+                    report.null_keys += scanned.null_keys;
                 }
-            };
-            let scan_all = || files.par_iter().enumerate().with_max_len(1).map(scan_one).collect::<Result<Vec<_>>>();
-            for (outcome, file) in self.indexer.on_threads(threads, scan_all)?.into_iter().zip(files) {
-                match outcome {
-                    Ok(scanned) => {
-                        report.files_added += 1;
-                        report.rows_indexed += scanned.rows;
-                        report.null_keys += scanned.null_keys;
-                    }
-                    Err(problem) => {
-                        report.unreadable.push(problem);
-                        file.current = tolerance.keep_older;
-                    }
+                Err(problem) => {
+                    report.unreadable.push(problem);
+                    file.current = tolerance.keep_older;
                 }
             }
-            added.extend(self.indexer.on_threads(1, || writer.finish(self.progress))?);
         }
-        self.indexer
-            .checked
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(added.iter().map(|part| part.id.clone()));
-        Ok(added)
+        self.indexer.on_threads(1, || writer.finish(self.progress))
     }
 
     fn store_state(&self, checkpoint: &Checkpoint) -> Result<StatePart> {

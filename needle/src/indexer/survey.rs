@@ -2,7 +2,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::sync::PoisonError;
 
 use arrow::datatypes::Fields;
 use bytes::Bytes;
@@ -89,7 +88,7 @@ impl Indexer {
     ) -> Result<Survey<'a>> {
         let mut encoded = HashMap::new();
         let known = known_files(listing, fragments, &mut encoded)?;
-        let mut not_parquet = self.not_parquet.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut not_parquet = self.not_parquet.lock();
         let was_foreign = std::mem::take(&mut *not_parquet);
         let is_foreign = |listed: &ListedFile| was_foreign.contains(&(listed.path.clone(), listed.identity.clone()));
         let is_new = |(listed, known): &(&ListedFile, &Option<Known>)| {
@@ -145,7 +144,7 @@ impl Indexer {
             return Ok(Vec::new());
         }
         progress.begin("Reading footers", files.len() as u64);
-        let schemas = std::sync::Mutex::new(schemas);
+        let schemas = parking_lot::Mutex::new(schemas);
         let read = |listed: &&ListedFile| {
             progress.advance(1);
             let location = listing.root.join(&listed.path)?;
@@ -158,7 +157,7 @@ impl Indexer {
                 file => file?,
             };
             let schema = checksum(file.schema_bytes());
-            let mut schemas = schemas.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut schemas = schemas.lock();
             schemas.entry(schema).or_insert_with(|| Bytes::copy_from_slice(file.schema_bytes()));
             Ok(Some((file.num_rows(), schema)))
         };

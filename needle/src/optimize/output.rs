@@ -5,7 +5,8 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::origin::Listing;
 use crate::store::Location;
@@ -64,14 +65,14 @@ impl Output {
         fill(&part, file.as_file())?;
         let size = file.as_file().metadata().map_err(|error| Error::io(&part, error))?.len();
         // An upload that reports failure may still have landed.
-        self.written.lock().unwrap_or_else(PoisonError::into_inner).push(part.clone());
+        self.written.lock().push(part.clone());
         part.put_file(file)?;
         Ok(size)
     }
 
     pub fn finish(mut self) -> Result<()> {
         // If this fails, the parts stay: the marker may be gone, and then a copy that lacked some would look whole.
-        self.written.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
+        self.written.get_mut().clear();
         self.folder.join(MARKER)?.delete()
     }
 }
@@ -79,7 +80,7 @@ impl Output {
 impl Drop for Output {
     fn drop(&mut self) {
         // The marker goes last, and stays if a part does.
-        let written = self.written.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let written = self.written.get_mut();
         if let Err(error) = written.iter().rev().try_for_each(Location::delete) {
             tracing::warn!("an unfinished copy is left in {}: {error}", self.folder);
         }

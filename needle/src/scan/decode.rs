@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
 use formats::claims::is_plausible;
 use formats::file::Constant;
 use formats::schema::Projection;
+use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -59,7 +60,7 @@ impl Decoder {
         (rows_left > 0).then(|| {
             guarded(&path, || {
                 let decoded = self.reader.next().transpose().map_err(|error| {
-                    let failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
+                    let failure = self.failure.lock().take();
                     failure.map_or_else(|| Error::unreadable(&path, error), |failure| typed(&path, failure))
                 })?;
                 let decoded = decoded.filter(|decoded| decoded.num_rows() <= rows_left).ok_or_else(|| {
@@ -129,7 +130,7 @@ impl Checked {
     fn keep<T>(&self, result: ParquetResult<T>) -> ParquetResult<T> {
         result.map_err(|error| {
             let text = ParquetError::General(error.to_string());
-            *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+            *self.failure.lock() = Some(error);
             text
         })
     }

@@ -2,9 +2,10 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
@@ -40,7 +41,7 @@ impl ReadAhead {
         if start < part.range.start || end > part.range.end {
             return Err(Error::unreadable(&part.path, "a page lies outside its column"));
         }
-        let (offset, window) = &mut *part.window.lock().unwrap_or_else(PoisonError::into_inner);
+        let (offset, window) = &mut *part.window.lock();
         if start < *offset || end > *offset + window.len() as u64 {
             *window = part.reader.read(start..end.max(start + part.ahead).min(part.range.end))?;
             *offset = start;

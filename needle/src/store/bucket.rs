@@ -1,7 +1,7 @@
 //! One bucket, container or HTTP server, and the clients that reach it.
 
 use std::str::FromStr;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -10,6 +10,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
 use object_store::path::Path;
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
+use parking_lot::RwLock;
 
 use super::wave::Latency;
 use super::{Options, is_on, profile};
@@ -48,7 +49,7 @@ impl Bucket {
 
     /// The client that may reach `path`.
     pub fn client(&self, path: &Path) -> Result<Client> {
-        let grants = self.grants.read().unwrap_or_else(PoisonError::into_inner);
+        let grants = self.grants.read();
         let granted = grants.iter().find(|(prefix, _)| path.prefix_matches(prefix)).map(|(_, client)| client);
         if let Some(client) = granted.or(self.client.get()) {
             return Ok(client.clone());
@@ -59,7 +60,7 @@ impl Bucket {
 
     pub fn grant(&self, prefix: &Path, options: &Options) -> Result<()> {
         let client = self.connect(options)?;
-        let mut grants = self.grants.write().unwrap_or_else(PoisonError::into_inner);
+        let mut grants = self.grants.write();
         grants.retain(|(other, _)| other != prefix);
         grants.push((prefix.clone(), client));
         grants.sort_by_key(|(prefix, _)| std::cmp::Reverse(prefix.as_ref().len()));

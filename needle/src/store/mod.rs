@@ -21,13 +21,14 @@ mod wave;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bucket::{Bucket, Kind};
 pub(crate) use local::identity_of;
 pub use location::Location;
 use location::Place;
 use object::Object;
+use parking_lot::Mutex;
 pub(crate) use reader::merge_ranges;
 pub use reader::{Reader, read_wave};
 pub use runtime::block_on;
@@ -123,7 +124,7 @@ impl Stores {
             return Err(Error::Settings(format!("{authority:?} is not the name of a bucket or host")));
         }
         let url = format!("{scheme}://{authority}");
-        let mut buckets = self.0.buckets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buckets = self.0.buckets.lock();
         let bucket = buckets.entry(url.clone()).or_insert_with(|| Bucket::new(kind, url, self.0.options.clone()));
         match kind {
             Kind::Http => Object::new(bucket.clone(), &decode(path)?),

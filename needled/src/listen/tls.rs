@@ -1,10 +1,11 @@
 //! TLS, with a certificate that follows its files.
 
 use std::path::PathBuf;
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use parking_lot::RwLock;
 use prometheus::IntCounter;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
@@ -69,7 +70,7 @@ struct Current(RwLock<Arc<CertifiedKey>>);
 
 impl Current {
     fn get(&self) -> Arc<CertifiedKey> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 }
 
@@ -93,7 +94,7 @@ fn follow(files: &CertificateFiles, current: &Weak<Current>, renewals: &IntCount
         match files.load() {
             Ok(renewed) if renewed.cert == current.get().cert => {}
             Ok(renewed) => {
-                *current.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(renewed);
+                *current.0.write() = Arc::new(renewed);
                 renewals.inc();
                 tracing::info!("picked up a renewed certificate");
             }
