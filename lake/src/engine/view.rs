@@ -75,13 +75,14 @@ impl Readers {
 /// A table at one moment: a snapshot's [files](Self::files), and the uncommitted [batches](Self::batches).
 ///
 /// Every row acknowledged before the view was taken is in exactly one of the two, whatever is committed meanwhile.
+#[derive(Clone)]
 pub struct View {
-    table: Arc<Table>,
-    committed: Arc<Committed>,
-    chunks: Arc<Vec<Arc<Chunk>>>,
-    end: Option<Position>,
-    version: OnceLock<String>,
-    readers: Arc<Readers>,
+    pub(super) table: Arc<Table>,
+    pub(super) committed: Arc<Committed>,
+    pub(super) chunks: Arc<Vec<Arc<Chunk>>>,
+    pub(super) end: Option<Position>,
+    pub(super) version: OnceLock<String>,
+    pub(super) readers: Arc<Readers>,
 }
 
 /// Where a table is, and how far it is committed.
@@ -132,6 +133,26 @@ impl View {
         self.committed.shape.schema()
     }
 
+    /// The place of the event time among the columns. It is never null.
+    pub fn time_column(&self) -> usize {
+        self.committed.shape.mapping.time_column()
+    }
+
+    /// The table's folder.
+    pub fn folder(&self) -> &Location {
+        &self.committed.folder
+    }
+
+    /// The table's UUID and its snapshot's id, which together decide the [files](Self::files).
+    pub fn snapshot(&self) -> (Uuid, Option<i64>) {
+        (self.committed.row.uuid, self.committed.snapshot.as_ref().map(|snapshot| snapshot.snapshot_id()))
+    }
+
+    /// How many files the snapshot has. It does not block.
+    pub fn file_count(&self) -> u64 {
+        self.committed.total(TOTAL_FILES)
+    }
+
     /// An opaque name that changes whenever the rows, their order or their columns may. No other table has it.
     pub fn version(&self) -> &str {
         self.version.get_or_init(|| {
@@ -143,12 +164,12 @@ impl View {
 
     /// Which table, snapshot and schema this is.
     pub fn status(&self) -> Status {
-        let Committed { row, folder, snapshot, schema_id, .. } = &*self.committed;
+        let Committed { row, folder, schema_id, .. } = &*self.committed;
         Status {
             table_uuid: row.uuid,
             location: folder.to_string(),
             metadata_location: row.metadata_location.clone(),
-            snapshot_id: snapshot.as_ref().map(|snapshot| snapshot.snapshot_id()),
+            snapshot_id: self.snapshot().1,
             schema_id: *schema_id,
             wal_rows: self.wal_rows(),
         }
@@ -206,7 +227,7 @@ impl View {
     pub fn summary(&self) -> Summary {
         let (committed, snapshot) = (&*self.committed, self.status().snapshot_id.map(|id| id.to_string()));
         let updated_at = DateTime::from_timestamp_millis(committed.updated_ms).unwrap_or_default();
-        Summary::new(&committed.shape.keyed, snapshot, self.version().into(), committed.total(TOTAL_FILES), updated_at)
+        Summary::new(&committed.shape.keyed, snapshot, self.version().into(), self.file_count(), updated_at)
     }
 
     fn search<T>(&self, search: impl FnOnce(&Searcher, &dyn Source) -> Result<T>) -> Result<T> {
