@@ -1,1 +1,3 @@
 //! SQL, batch jobs and Jaeger reads over the lake.
+
+pub mod functions;
