@@ -23,6 +23,11 @@ impl BlockCache {
         BlockCache(Arc::new(quick_cache::sync::Cache::new((bytes / BLOCK).max(64) as usize)))
     }
 
+    /// Lets go of everything.
+    pub fn clear(&self) {
+        self.0.clear();
+    }
+
     /// The most bytes it holds.
     pub(crate) fn capacity(&self) -> u64 {
         self.0.capacity() * BLOCK

@@ -48,6 +48,13 @@ impl Cache {
         }))
     }
 
+    /// Lets go of everything.
+    pub fn clear(&self) {
+        if let Some(inner) = &self.0 {
+            inner.bytes.clear();
+        }
+    }
+
     pub(super) fn get(&self, version: u64, part: Part) -> Option<Bytes> {
         self.0.as_ref()?.bytes.get(&(version, part))
     }
