@@ -3,20 +3,23 @@
 use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use lake::engine;
+use serde_json::{Map, Value};
 
 use super::route::Route;
-use super::{Response, json};
+use super::{Response, json, respond};
 use crate::listen::{BodyError, Denial, Refusal};
 
 /// A request that fails, in words for its client.
 pub struct QueryError {
     status: StatusCode,
     message: String,
+    /// More keys for the body.
+    details: Box<Map<String, Value>>,
 }
 
 impl QueryError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        QueryError { status, message: message.to_string() }
+        QueryError { status, message: message.to_string(), details: Box::default() }
     }
 
     /// `detail` is for the log alone.
@@ -25,11 +28,23 @@ impl QueryError {
         QueryError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal error; the daemon's log has the detail")
     }
 
+    pub fn no_such_path() -> Self {
+        QueryError::new(StatusCode::NOT_FOUND, "no such path")
+    }
+
     pub fn into_response(self, route: Route) -> Response {
-        let mut response = json(self.status, &json!({"error": self.message, "code": self.status.as_u16()}));
+        if self.status == StatusCode::UNPROCESSABLE_ENTITY {
+            return respond(self.status, "text/plain; charset=utf-8", self.message.into());
+        }
+        let mut body =
+            Map::from_iter([("error".into(), self.message.into()), ("code".into(), self.status.as_u16().into())]);
+        body.extend(*self.details);
+        (route.errors)(&mut body);
+        let mut response = json(self.status, &body);
         let (name, value) = match self.status {
             StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::METHOD_NOT_ALLOWED => (ALLOW, route.methods()),
+            StatusCode::METHOD_NOT_ALLOWED => (ALLOW, route.methods),
+            StatusCode::TOO_MANY_REQUESTS => (RETRY_AFTER, "1"),
             StatusCode::SERVICE_UNAVAILABLE => return with_retry(response),
             _ => return response,
         };
@@ -44,9 +59,16 @@ pub fn with_retry(mut response: Response) -> Response {
     response
 }
 
+impl From<query::Error> for QueryError {
+    fn from(error: query::Error) -> Self {
+        let status = StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        QueryError { status, message: error.message, details: error.details }
+    }
+}
+
 impl From<engine::Error> for QueryError {
     fn from(error: engine::Error) -> Self {
-        QueryError::new(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), error)
+        query::Error::from(error).into()
     }
 }
 

@@ -1,29 +1,50 @@
-//! A lake's query port: health, metrics, and the management of indexes and templates.
+//! A lake's query port. `route` lists its paths, and each feature answers its own in a file of its own.
 
 mod error;
+mod health;
+mod manage;
 mod route;
 
 use std::time::Instant;
 
 use bytes::Bytes;
-use formats::ingest::{IndexConfig, Template};
 use http::header::CONTENT_TYPE;
+use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode};
-use http_body_util::Full;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use lake::engine::{self, Lake, Tenant};
+use lake::engine::{self, Caller, Lake};
 use prometheus::IntCounterVec;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::listen::{BodyReader, Handler, Refusal, Server, Tokens, refuse_web_pages};
-use crate::metrics::{self, Metrics};
+use crate::metrics::Metrics;
 use error::QueryError;
-use route::Route;
+use route::{Path, Route};
 
-const MAX_CONFIG_BYTES: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 1 << 20;
 
-type Response = http::Response<Full<Bytes>>;
+/// An error in a body cuts the response off, so that the client cannot take it for whole.
+type Body = UnsyncBoxBody<Bytes, query::Error>;
+type Response = http::Response<Body>;
+
+/// A request that has been let in, with one of its route's methods.
+pub struct Call {
+    caller: Caller,
+    head: Parts,
+    /// Empty unless the method is POST or PUT.
+    body: Bytes,
+    route: Route,
+}
+
+impl Call {
+    /// What the path has where its route has `{name}`.
+    fn param(&self, name: &str) -> String {
+        self.route.param(self.head.uri.path(), name)
+    }
+}
 
 /// Serves `--query-bind`.
 pub struct QueryPort {
@@ -38,7 +59,7 @@ impl QueryPort {
     pub fn new(lake: Lake, tokens: Option<Tokens>, server: &Server, metrics: &Metrics) -> Self {
         let help = "Requests answered on the query port.";
         let requests = metrics.counters("needle_query_requests_total", help, &["route", "status"]);
-        requests.with_label_values(&[Route::Indexes.label(), "200"]);
+        requests.with_label_values(&["/api/v1/indexes", "200"]);
         // A tenant is refused only for its claim, and a bearer token has none.
         let denied = metrics.counters("siglake_query_tenant_denied_total", "Queries refused a tenant.", &["reason"]);
         for reason in ["claim_missing", "claim_invalid"] {
@@ -47,92 +68,40 @@ impl QueryPort {
         QueryPort { lake, tokens, bodies: server.body_reader(), metrics: metrics.clone(), requests }
     }
 
+    async fn caller(&self, head: &Parts) -> Result<Caller, QueryError> {
+        let tokens = self.tokens.as_ref();
+        tokens.map_or(Ok(()), |tokens| tokens.check(&head.headers))?;
+        refuse_web_pages(tokens, &head.headers).map_err(|why| QueryError::new(StatusCode::FORBIDDEN, why))?;
+        Ok(Caller::default())
+    }
+
     async fn answer(&self, route: Route, request: Request<Incoming>) -> Result<Response, QueryError> {
         let (head, body) = request.into_parts();
-        if !route.is_open() {
-            let tokens = self.tokens.as_ref();
-            tokens.map_or(Ok(()), |tokens| tokens.check(&head.headers))?;
-            refuse_web_pages(tokens, &head.headers).map_err(|why| QueryError::new(StatusCode::FORBIDDEN, why))?;
-        }
-        if route == Route::Unknown {
-            return Err(QueryError::new(StatusCode::NOT_FOUND, "no such path"));
-        }
-        if !route.methods().split(", ").any(|method| head.method == method) {
+        let caller = if route.is_open { Caller::default() } else { self.caller(&head).await? };
+        if route.is_known() && !route.methods.split(", ").any(|method| head.method == method) {
             return Err(QueryError::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"));
         }
-        match route {
-            Route::Health => return Ok(json(StatusCode::OK, &json!({"status": "ok"}))),
-            Route::Metrics => {
-                let text = self.metrics.counters_text().map_err(QueryError::internal)?;
-                return Ok(respond(StatusCode::OK, metrics::CONTENT_TYPE, text.into()));
-            }
-            _ => {}
-        }
         let body = match head.method {
-            Method::POST | Method::PUT => self.bodies.read(body, MAX_CONFIG_BYTES).await?,
+            Method::POST | Method::PUT if route.is_known() => self.bodies.read(body, MAX_BODY_BYTES).await?,
             _ => Bytes::new(),
         };
-        let (lake, id) = (self.lake.clone(), route::id(head.uri.path()));
-        let manage = move || manage(&lake, &Tenant::default(), route, &head.method, &id, &body);
-        Ok(tokio::task::spawn_blocking(manage).await.map_err(QueryError::internal)??)
+        (route.answer)(self, Call { caller, head, body, route }).await
     }
 
     fn finish(&self, route: Route, outcome: Result<Response, QueryError>, started: Instant) -> Response {
         let mut response = outcome.unwrap_or_else(|error| error.into_response(route));
-        self.requests.with_label_values(&[route.label(), response.status().as_str()]).inc();
+        self.requests.with_label_values(&[route.pattern, response.status().as_str()]).inc();
         response.headers_mut().insert("x-siglake-server-micros", (started.elapsed().as_micros() as u64).into());
         response
     }
 }
 
-/// The routes that reach the catalog, and so block. `method` is one of the route's.
-fn manage(
-    lake: &Lake,
-    tenant: &Tenant,
-    route: Route,
-    method: &Method,
-    id: &str,
-    body: &[u8],
-) -> engine::Result<Response> {
-    Ok(match (route, method) {
-        (Route::Indexes, &Method::POST) => {
-            let config = IndexConfig::parse(body)?;
-            lake.create_index(tenant, config.clone())?;
-            json(StatusCode::CREATED, &config)
-        }
-        (Route::Indexes, _) => json(StatusCode::OK, &lake.indexes(tenant)?),
-        (Route::Index, &Method::PUT) => {
-            let config = IndexConfig::parse(body)?;
-            lake.view(tenant, id)?.config().check_update(&config)?;
-            lake.update_index(tenant, config.clone())?;
-            json(StatusCode::OK, &config)
-        }
-        (Route::Index, &Method::DELETE) => lake.drop_index(tenant, id).map(no_content)?,
-        (Route::Index, _) => json(StatusCode::OK, lake.view(tenant, id)?.config()),
-        (Route::IndexStatus, _) => json(StatusCode::OK, &lake.view(tenant, id)?.status()),
-        (Route::Templates, _) => json(StatusCode::OK, &lake.templates(tenant)?),
-        (Route::Template, &Method::DELETE) => lake.delete_template(tenant, id).map(no_content)?,
-        (Route::Template, _) => {
-            let template = Template::parse(id, body)?;
-            lake.put_template(tenant, &template)?;
-            json(StatusCode::OK, &template)
-        }
-        _ => match lake.check_catalog() {
-            Ok(()) => json(StatusCode::OK, &json!({"status": "ready"})),
-            Err(error) => {
-                let body = json!({"status": "not_ready", "error": error.to_string()});
-                error::with_retry(json(StatusCode::SERVICE_UNAVAILABLE, &body))
-            }
-        },
-    })
-}
-
 impl Handler for QueryPort {
     type Route = Route;
-    type Body = Full<Bytes>;
+    type Body = Body;
 
     fn route(&self, request: &Request<Incoming>) -> Route {
-        Route::of(request.uri().path())
+        Path::of(request.uri().path())
     }
 
     async fn handle(&self, route: Route, request: Request<Incoming>) -> Response {
@@ -145,8 +114,19 @@ impl Handler for QueryPort {
     }
 }
 
+/// Runs what reaches the catalog or a store, off the port's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> engine::Result<T> + Send + 'static,
+) -> Result<T, QueryError> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(QueryError::internal)??)
+}
+
 fn respond(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
-    let mut response = Response::new(Full::new(body));
+    respond_with(status, content_type, Full::new(body).map_err(|never| match never {}).boxed_unsync())
+}
+
+fn respond_with(status: StatusCode, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
@@ -154,10 +134,4 @@ fn respond(status: StatusCode, content_type: &'static str, body: Bytes) -> Respo
 
 fn json(status: StatusCode, body: &impl Serialize) -> Response {
     respond(status, "application/json", json!(body).to_string().into())
-}
-
-fn no_content((): ()) -> Response {
-    let mut response = Response::default();
-    *response.status_mut() = StatusCode::NO_CONTENT;
-    response
 }

@@ -1,69 +1,71 @@
-//! The query port's paths.
+//! The query port's paths, and what answers each.
 
+use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
 
-/// What a path names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    Health,
-    Ready,
-    Metrics,
-    Indexes,
-    Index,
-    IndexStatus,
-    Templates,
-    Template,
-    Unknown,
-}
+use super::{Call, QueryError, QueryPort, Response, health, manage};
 
-impl Route {
-    pub fn of(path: &str) -> Self {
-        let segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).take(6).collect();
-        match segments[..] {
-            ["healthz"] => Route::Health,
-            ["readyz"] => Route::Ready,
-            ["metrics"] => Route::Metrics,
-            ["api", "v1", "indexes"] => Route::Indexes,
-            ["api", "v1", "indexes", _] => Route::Index,
-            ["api", "v1", "indexes", _, "status"] => Route::IndexStatus,
-            ["api", "v1", "index-templates"] => Route::Templates,
-            ["api", "v1", "index-templates", _] => Route::Template,
-            _ => Route::Unknown,
-        }
-    }
+/// The first that matches a path answers it.
+static ROUTES: &[Path] = &[
+    route("/healthz", "GET", |port, call| Box::pin(health::alive(port, call))).open(),
+    route("/readyz", "GET", |port, call| Box::pin(health::ready(port, call))).open(),
+    route("/metrics", "GET", |port, call| Box::pin(health::metrics(port, call))).open(),
+    route("/api/v1/indexes", "GET, POST", |port, call| Box::pin(manage::indexes(port, call))),
+    route("/api/v1/indexes/{id}", "GET, PUT, DELETE", |port, call| Box::pin(manage::index(port, call))),
+    route("/api/v1/indexes/{id}/status", "GET", |port, call| Box::pin(manage::status(port, call))),
+    route("/api/v1/index-templates", "GET", |port, call| Box::pin(manage::templates(port, call))),
+    route("/api/v1/index-templates/{id}", "PUT, DELETE", |port, call| Box::pin(manage::template(port, call))),
+];
 
-    /// The `route` label of metrics.
-    pub fn label(self) -> &'static str {
-        match self {
-            Route::Health => "/healthz",
-            Route::Ready => "/readyz",
-            Route::Metrics => "/metrics",
-            Route::Indexes => "/api/v1/indexes",
-            Route::Index => "/api/v1/indexes/{id}",
-            Route::IndexStatus => "/api/v1/indexes/{id}/status",
-            Route::Templates => "/api/v1/index-templates",
-            Route::Template => "/api/v1/index-templates/{id}",
-            Route::Unknown => "other",
-        }
-    }
+/// Stands for every other path. It takes no method.
+static UNKNOWN: Path = route("other", "", |_, _| Box::pin(async { Err(QueryError::no_such_path()) }));
 
+/// What a request's path names.
+pub type Route = &'static Path;
+
+type Answer = for<'a> fn(&'a QueryPort, Call) -> BoxFuture<'a, Result<Response, QueryError>>;
+
+pub struct Path {
+    /// The path, with `{name}` for a segment that varies. It is also the `route` label of metrics.
+    pub pattern: &'static str,
     /// The methods that it takes, as an `Allow` header lists them.
-    pub fn methods(self) -> &'static str {
-        match self {
-            Route::Indexes => "GET, POST",
-            Route::Index => "GET, PUT, DELETE",
-            Route::Template => "PUT, DELETE",
-            _ => "GET",
-        }
-    }
-
+    pub methods: &'static str,
     /// Whether it is served without credentials.
-    pub fn is_open(self) -> bool {
-        matches!(self, Route::Health | Route::Ready | Route::Metrics)
-    }
+    pub is_open: bool,
+    pub answer: Answer,
+    /// Adds to the body of each of its errors.
+    pub errors: fn(&mut Map<String, Value>),
 }
 
-/// The `{id}` of a path that has one.
-pub fn id(path: &str) -> String {
-    percent_decode_str(path.split('/').nth(4).unwrap_or_default()).decode_utf8_lossy().into_owned()
+const fn route(pattern: &'static str, methods: &'static str, answer: Answer) -> Path {
+    Path { pattern, methods, is_open: false, answer, errors: |_| {} }
+}
+
+impl Path {
+    const fn open(self) -> Self {
+        Path { is_open: true, ..self }
+    }
+
+    pub fn of(path: &str) -> Route {
+        let path = path.strip_suffix('/').unwrap_or(path);
+        ROUTES.iter().find(|route| route.matches(path)).unwrap_or(&UNKNOWN)
+    }
+
+    pub fn is_known(&self) -> bool {
+        !self.methods.is_empty()
+    }
+
+    /// The segment of `path` that stands where the pattern has `{name}`, or nothing.
+    pub fn param(&self, path: &str, name: &str) -> String {
+        let mut segments = self.pattern.split('/').zip(path.split('/'));
+        let found = segments.find(|(wanted, _)| wanted.starts_with('{') && wanted.trim_matches(['{', '}']) == name);
+        percent_decode_str(found.unwrap_or_default().1).decode_utf8_lossy().into_owned()
+    }
+
+    fn matches(&self, path: &str) -> bool {
+        let mut given = path.split('/');
+        let fits = |wanted: &str| given.next().is_some_and(|given| given == wanted || wanted.starts_with('{'));
+        self.pattern.split('/').all(fits) && given.next().is_none()
+    }
 }
