@@ -29,8 +29,8 @@ pub use location::Location;
 use location::Place;
 use object::Object;
 use parking_lot::Mutex;
-pub(crate) use reader::merge_ranges;
-pub use reader::{Reader, read_wave};
+
+pub use reader::{Reader, merge_ranges, read_wave};
 pub use runtime::block_on;
 
 use crate::{Error, Result};

@@ -80,7 +80,7 @@ pub fn read_wave(requests: &[(&Reader, Range<u64>)], control: &Control) -> Resul
 }
 
 /// Requests that hold all of `ranges`, in order. Neighbours within `max_gap` share one, up to `max_len` bytes.
-pub(crate) fn merge_ranges(mut ranges: Vec<Range<u64>>, max_gap: u64, max_len: u64) -> Vec<Range<u64>> {
+pub fn merge_ranges(mut ranges: Vec<Range<u64>>, max_gap: u64, max_len: u64) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, last| {
         let near = next.start <= last.end + max_gap && next.end - last.start <= max_len;
