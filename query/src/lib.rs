@@ -2,5 +2,6 @@
 
 mod error;
 pub mod functions;
+pub mod scan;
 
 pub use error::{Error, ErrorKind, Result};

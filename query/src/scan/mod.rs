@@ -1,0 +1,158 @@
+//! Reading a lake table for SQL: a snapshot's files and the uncommitted rows, each row once.
+//!
+//! ```text
+//! plan: lean | optimize -> LakeTable -> ScanExec -> keyed | ordered | unordered -> summary
+//!                                                            \_ read: files, row groups, pages _/
+//! ```
+//!
+//! A scan applies its filters exactly, so it can stop at a limit, stream in time order and aggregate by itself.
+//! Statistics only ever rule rows out, or answer for rows that are known to pass.
+
+mod cost;
+mod exec;
+mod files;
+mod filter;
+mod footer;
+mod group;
+mod job;
+mod keyed;
+mod lean;
+mod meter;
+mod ordered;
+mod prune;
+mod pushdown;
+mod read;
+mod spec;
+mod summary;
+mod table;
+mod unordered;
+
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use lake::engine::View;
+
+pub use self::cost::{Complexity, Cost, cost};
+pub use self::exec::ScanExec;
+pub use self::meter::{ScanDetail, ScanStats, ServedBy, TooManyRows};
+pub use self::spec::{Measure, Order, Output, Part, ScanSpec, Shape, Slice};
+pub use self::table::{LakeTable, sql_schema, table_of};
+
+/// How a process scans.
+#[derive(Clone, Debug)]
+pub struct ScanOptions {
+    /// Whether `=` and `IN` on a key field use the key index. Answers are the same either way.
+    pub key_index: bool,
+    /// How much to keep in memory of footers, page indexes and lists of files.
+    pub metadata_cache_bytes: u64,
+}
+
+impl Default for ScanOptions {
+    fn default() -> Self {
+        ScanOptions { key_index: true, metadata_cache_bytes: 256 << 20 }
+    }
+}
+
+/// What all of a process's scans share. Its caches are keyed by things that never change, so none is ever stale.
+#[derive(Clone)]
+pub struct Scanner {
+    key_index: bool,
+    /// Keys with more rows than this are scanned for, in the files that the index names.
+    most_keyed_rows: u64,
+    files: Arc<files::FileLists>,
+    footers: Arc<footer::Footers>,
+}
+
+impl Scanner {
+    /// A scanner with empty caches.
+    pub fn new(options: ScanOptions) -> Self {
+        let for_lists = options.metadata_cache_bytes / 4;
+        Scanner {
+            key_index: options.key_index,
+            most_keyed_rows: 100_000,
+            files: Arc::new(files::FileLists::new(for_lists)),
+            footers: Arc::new(footer::Footers::new(options.metadata_cache_bytes - for_lists)),
+        }
+    }
+
+    /// Empties the caches, whose statistics may hold values that have been deleted.
+    pub fn clear(&self) {
+        self.files.clear();
+        self.footers.clear();
+    }
+
+    /// Begins a query, which fails with [`TooManyRows`] once its scans have read more than `max_rows_scanned`.
+    pub fn begin(&self, max_rows_scanned: Option<u64>) -> Scans {
+        Scans { scanner: self.clone(), meter: Arc::new(meter::Meter::new(max_rows_scanned)) }
+    }
+}
+
+/// The scans of one query.
+#[derive(Clone)]
+pub struct Scans {
+    scanner: Scanner,
+    meter: Arc<meter::Meter>,
+}
+
+impl Scans {
+    /// The rows of `view`, or a slice of them, as a table. It reads nothing.
+    pub fn table(&self, view: impl Into<Arc<View>>, slice: Option<Slice>) -> Arc<LakeTable> {
+        Arc::new(LakeTable::new(self.clone(), view.into(), slice))
+    }
+
+    /// What the scans have done so far.
+    pub fn stats(&self) -> ScanStats {
+        self.meter.stats()
+    }
+
+    /// Adds what another process has done for this query.
+    pub fn add_remote(&self, stats: &ScanStats) {
+        self.meter.add_remote(stats);
+    }
+}
+
+/// Sets the options of DataFusion that suit these scans.
+pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    // A scan has as many partitions as its size is worth, and more would only add hops between threads.
+    builder.config().get_or_insert_default().options_mut().optimizer.enable_round_robin_repartition = false;
+    builder
+}
+
+/// Runs the session's optimizer, then hands orders and aggregates to the scans that can do them.
+pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
+    pushdown::apply(state.optimize(plan)?)
+}
+
+/// The physical form of a plan that has not been optimized.
+pub async fn plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    match lean::plan(state, plan).await? {
+        Some(scan) => Ok(Arc::new(scan)),
+        None => state.query_planner().create_physical_plan(&optimize(state, plan)?, state).await,
+    }
+}
+
+/// Whether a plan is so little work that it is not worth a hop to another thread.
+pub fn is_quick(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.downcast_ref::<ScanExec>().is_some_and(|scan| scan.cost().estimated_runtime_seconds < 0.002)
+}
+
+fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+/// Runs `work`, which may wait for a store, off the runtime's threads. It is cancelled if the future is dropped.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce(&needle::Control) -> needle::Result<T> + Send + 'static,
+) -> needle::Result<T> {
+    let control = needle::Control::default();
+    let _cancel_on_drop = control.cancel.clone().drop_guard();
+    match tokio::task::spawn_blocking(move || work(&control)).await {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            error.try_into_panic().map_or(Err(needle::Error::Stopped), |panic| std::panic::resume_unwind(panic))
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Hands an optimized plan's orders by time and simple aggregates to its scans.
+//!
+//! The sort and the final aggregate stay in the plan, so its answer is right however a scan is split.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Column;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::functions_aggregate::expr_fn::{max, min, sum};
+use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, SortExpr, TableScan, TableType, lit, when};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::prune::column_of;
+use super::{LakeTable, Measure, Order, Output, ScanSpec, Shape, table_of};
+
+/// A scan whose shape is settled, in the guise of a table.
+#[derive(Debug)]
+struct Shaped {
+    table: LakeTable,
+    spec: ScanSpec,
+}
+
+pub(super) fn apply(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|node| {
+        let replacement = match &node {
+            LogicalPlan::Aggregate(aggregate) => summarize(aggregate)?,
+            LogicalPlan::Sort(sort) => match &sort.expr[..] {
+                [only] => with_input(&node, order(&sort.input, only, sort.fetch)?)?,
+                // With a limit, a sort stops reading once it is past its first key.
+                [first, ..] if sort.fetch.is_some() => with_input(&node, order(&sort.input, first, None)?)?,
+                _ => None,
+            },
+            _ => None,
+        };
+        Ok(replacement.map_or_else(|| Transformed::no(node), Transformed::yes))
+    });
+    Ok(rewritten?.data)
+}
+
+fn with_input(node: &LogicalPlan, input: Option<LogicalPlan>) -> Result<Option<LogicalPlan>> {
+    let replace = |input: LogicalPlan| Ok(node.clone().map_children(|_| Ok(Transformed::yes(input.clone())))?.data);
+    input.map(replace).transpose()
+}
+
+/// `plan` with its scan in the order of `key`, if that is the event time.
+fn order(plan: &LogicalPlan, key: &SortExpr, limit: Option<usize>) -> Result<Option<LogicalPlan>> {
+    let Some(place) = key.expr.try_as_col().and_then(|column| plan.schema().maybe_index_of_column(column)) else {
+        return Ok(None);
+    };
+    let below = |input: &LogicalPlan, expr: Expr| with_input(plan, order(input, &key.with_expr(expr), limit)?);
+    match plan {
+        LogicalPlan::Projection(projection) => below(&projection.input, projection.expr[place].clone().unalias()),
+        LogicalPlan::SubqueryAlias(alias) => below(&alias.input, alias.input.schema().qualified_field(place).into()),
+        LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
+            let Some(table) = table_of(scan) else { return Ok(None) };
+            let order = Some(Order { descending: !key.asc, nulls_first: key.nulls_first });
+            let shape = Shape { order, limit, ..table.shape_of(scan.projection.as_ref()) };
+            (shape.output.inputs()[place] == table.view().time_column()).then(|| shaped(scan, table, shape)).transpose()
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The same aggregate, made of partial ones that its scan gives.
+fn summarize(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
+    let mut input = &*aggregate.input;
+    while let LogicalPlan::SubqueryAlias(alias) = input {
+        input = &alias.input;
+    }
+    let LogicalPlan::TableScan(scan @ TableScan { fetch: None, .. }) = input else { return Ok(None) };
+    let Some(table) = table_of(scan) else { return Ok(None) };
+    let is_text = |column: &usize| *table.schema.field(*column).data_type() == DataType::Utf8View;
+    let key = match &aggregate.group_expr[..] {
+        [] => None,
+        [key] if let Some(key) = column_of(key, &table.schema).filter(is_text) => Some(key),
+        _ => return Ok(None),
+    };
+    let measures: Option<Vec<_>> = aggregate.aggr_expr.iter().map(|expr| measure(expr, &table.schema)).collect();
+    // An aggregate can have more columns than it names: those that depend on its key.
+    let is_whole = |measures: &Vec<_>| aggregate.schema.fields().len() == aggregate.group_expr.len() + measures.len();
+    let Some(measures) = measures.filter(is_whole) else { return Ok(None) };
+    let partial: Vec<String> = aggregate.schema.fields().iter().map(|field| field.name().clone()).collect();
+    let column = |name: &String| Expr::Column(Column::new(Some(scan.table_name.clone()), name));
+    let keys = Vec::from_iter(key.map(|_| column(&partial[0])));
+    let merge = |(measure, name): (&Measure, &String)| match measure {
+        Measure::Min(_) => min(column(name)),
+        Measure::Max(_) => max(column(name)),
+        Measure::Rows | Measure::Count(_) | Measure::Sum(_) => sum(column(name)),
+    };
+    let merges = measures.iter().zip(&partial[keys.len()..]).map(merge).collect();
+    let scan = shaped(scan, table, Shape::new(Output::Summary { key, measures }, partial))?;
+    let merged = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(scan), keys, merges)?);
+
+    let restore = |((qualifier, field), merged): ((Option<&_>, &arrow::datatypes::FieldRef), Column)| {
+        let merged = Expr::Column(merged);
+        // A count is never null, and the plan above relies on its type saying so.
+        let typed = match field.is_nullable() {
+            true => merged,
+            false => when(merged.clone().is_not_null(), merged).otherwise(lit(0_i64))?,
+        };
+        Ok(typed.alias_qualified(qualifier.cloned(), field.name()))
+    };
+    let columns = aggregate.schema.iter().zip(merged.schema().columns()).map(restore);
+    let columns = columns.collect::<Result<_>>()?;
+    Ok(Some(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(merged))?)))
+}
+
+/// The measure that an aggregate call over a table's own columns is.
+pub(super) fn measure(call: &Expr, schema: &Schema) -> Option<Measure> {
+    let (func, args) = match call {
+        Expr::Alias(alias) => return measure(&alias.expr, schema),
+        Expr::AggregateFunction(AggregateFunction {
+            func,
+            params: AggregateFunctionParams { args, distinct: false, filter: None, order_by, null_treatment: None },
+        }) if order_by.is_empty() => (func, args),
+        _ => return None,
+    };
+    let [argument] = &args[..] else { return None };
+    if func.name() == "count" && argument.as_literal().is_some_and(|value| !value.is_null()) {
+        return Some(Measure::Rows);
+    }
+    let column = column_of(argument, schema)?;
+    match (func.name(), schema.field(column).data_type()) {
+        ("count", _) => Some(Measure::Count(column)),
+        ("min", DataType::Int64 | DataType::Timestamp(..)) => Some(Measure::Min(column)),
+        ("max", DataType::Int64 | DataType::Timestamp(..)) => Some(Measure::Max(column)),
+        ("sum", DataType::Int64) => Some(Measure::Sum(column)),
+        _ => None,
+    }
+}
+
+fn shaped(scan: &TableScan, table: &LakeTable, shape: Shape) -> Result<LogicalPlan> {
+    let spec = ScanSpec { filters: unnormalize_cols(scan.filters.iter().cloned()), shape };
+    let source = provider_as_source(Arc::new(Shaped { table: table.clone(), spec }));
+    Ok(LogicalPlan::TableScan(TableScan::try_new(scan.table_name.clone(), source, None, Vec::new(), None)?))
+}
+
+#[async_trait]
+impl TableProvider for Shaped {
+    fn schema(&self) -> SchemaRef {
+        self.table.output_schema(&self.spec.shape.output, &self.spec.shape.names)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if projection.is_some_and(|columns| !columns.iter().copied().eq(0..self.spec.shape.names.len())) {
+            return datafusion::common::internal_err!("a plan was optimized again after its scans were shaped");
+        }
+        Ok(Arc::new(self.table.plan(state, self.spec.clone()).await?))
+    }
+}
