@@ -25,6 +25,8 @@ mod read;
 mod spec;
 mod summary;
 mod table;
+#[cfg(test)]
+mod tests;
 mod unordered;
 
 use std::sync::Arc;

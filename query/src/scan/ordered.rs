@@ -113,10 +113,11 @@ impl Merge {
 
     /// The next batch of the rows that nothing unread can come before.
     fn take_ready(&mut self) -> Result<Option<Rows>> {
-        let (most, mut bound) =
-            (self.room.min(BATCH_ROWS), self.unread.peek().map_or(i64::MAX, |next| next.first_rank));
-        // No row that comes after a run's first `most` can be among the first `most` of all.
-        bound = self.runs.iter().filter_map(|run| run.ranks.get(most - 1)).fold(bound, |bound, last| bound.min(last.0));
+        let most = self.room.min(BATCH_ROWS);
+        // No run offers much more than its share of a batch, so that little is sorted in vain when runs overlap.
+        let share = (most / self.runs.len().max(1)).max(most.min(128));
+        let ends = self.runs.iter().filter_map(|run| run.ranks.get(share - 1)).map(|(rank, _)| *rank);
+        let bound = ends.chain(self.unread.peek().map(|next| next.first_rank)).min().unwrap_or(i64::MAX);
         let is_ready = |run: &&mut Run| run.ranks.front().is_some_and(|first| first.0 <= bound);
         let mut runs: Vec<&mut Run> = self.runs.iter_mut().filter(is_ready).collect();
         if runs.is_empty() {
@@ -134,10 +135,9 @@ impl Merge {
             runs[*run].ranks.pop_front();
         }
         let rows = gather(&Vec::from_iter(runs.iter().map(|run| &**run)), &taken)?;
-        let pins_little = runs.iter().map(|run| run.rows.count).sum::<usize>() <= 2 * rows.count;
         self.runs.retain(|run| !run.ranks.is_empty());
         self.memory.try_resize(self.runs.iter().map(|run| run.bytes).sum())?;
-        Ok(Some(if pins_little { rows } else { rows.compacted() }))
+        Ok(Some(rows.compacted()))
     }
 
     /// Reads on in the sources that come first.
