@@ -4,6 +4,8 @@
 //! and `cli` the commands. Both `api` and `cli` take their JSON from `render`, and their files from `source`.
 
 mod api;
+#[cfg(feature = "lake")]
+mod auth;
 mod cli;
 mod flags;
 #[cfg(feature = "lake")]

@@ -168,3 +168,14 @@ fn f20_a_handshake_that_stalls_or_is_not_tls_is_cut_off() {
             .is_some_and(|reply| expected.iter().all(|line| reply.text().contains(line)))
     });
 }
+
+#[test]
+fn a_web_page_cannot_read_a_tokenless_port_under_a_name_of_its_own() {
+    let scratch = Scratch::listens();
+    let status = |daemon: &Daemon, headers: &[&str]| daemon.send("GET /v1/stats", headers, b"").status;
+    let page = ["Host: page.example", "Accept-Language: en", "Authorization: Bearer t"];
+    let daemon = scratch.serve("");
+    daemon.send("GET /v1/stats", &page, b"").error(403, "forbidden");
+    assert_eq!([status(&daemon, &page[..1]), status(&daemon, &["Host: localhost:7780", page[1]])], [200; 2]);
+    assert_eq!(["--token t", "--insecure"].map(|flags| status(&scratch.serve(flags), &page)), [200; 2]);
+}

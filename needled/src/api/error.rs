@@ -9,9 +9,10 @@ use crate::listen::{BodyError, Denial, Refusal};
 use crate::render::RenderError;
 
 /// Every value of a body's `error`.
-pub const CODES: [&str; 10] = [
+pub const CODES: [&str; 11] = [
     "bad_request",
     "unauthenticated",
+    "forbidden",
     "not_found",
     "method_not_allowed",
     "stale_file_identity",
@@ -30,6 +31,8 @@ pub enum ApiError {
     #[error("{}", if *.0 == Denial::Missing { "unauthorized" } else { "invalid token" })]
     Unauthenticated(Denial),
     #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("{0}")]
     NotFound(&'static str),
     #[error("method not allowed")]
     MethodNotAllowed,
@@ -47,6 +50,9 @@ pub enum ApiError {
     Overloaded(&'static str),
     #[error("{0}")]
     Unavailable(&'static str),
+    #[cfg(feature = "lake")]
+    #[error("{}", Denial::Unavailable)]
+    Unverifiable,
 }
 
 impl ApiError {
@@ -61,12 +67,15 @@ impl ApiError {
         match self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Stale(_) | Self::UnsupportedDeletes(_) | Self::Catalog(_) | Self::Internal(_) => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
             Self::Overloaded(_) | Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            #[cfg(feature = "lake")]
+            Self::Unverifiable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
@@ -75,6 +84,7 @@ impl ApiError {
         match self {
             Self::BadRequest(_) => "bad_request",
             Self::Unauthenticated(_) => "unauthenticated",
+            Self::Forbidden(_) => "forbidden",
             Self::NotFound(_) => "not_found",
             Self::MethodNotAllowed => "method_not_allowed",
             Self::Stale(file) if !file.remote => "stale_file_identity",
@@ -83,6 +93,8 @@ impl ApiError {
             Self::UnsupportedDeletes(_) => "iceberg_unsupported_deletes",
             Self::Catalog(_) => "catalog_error",
             Self::Internal(_) | Self::Overloaded(_) | Self::Unavailable(_) => "internal",
+            #[cfg(feature = "lake")]
+            Self::Unverifiable => "internal",
         }
     }
 
@@ -108,6 +120,17 @@ impl From<Error> for ApiError {
             Error::Busy => Self::BUSY,
             Error::Stopped => Self::TIMED_OUT,
             other => Self::internal(other),
+        }
+    }
+}
+
+impl From<Denial> for ApiError {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Forbidden(why) => Self::Forbidden(why),
+            #[cfg(feature = "lake")]
+            Denial::Unavailable => Self::Unverifiable,
+            denial => Self::Unauthenticated(denial),
         }
     }
 }

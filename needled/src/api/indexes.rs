@@ -3,22 +3,34 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use http::request::Parts;
 #[cfg(feature = "lake")]
 use lake::engine::{self, Lake, Tenant, View};
 use needle::{Answer, Control, Explanation, Snapshot, Stats};
 use serde_json::Value;
 
 use super::error::ApiError;
+#[cfg(feature = "lake")]
+use crate::auth::Authenticator;
+use crate::listen::{PageGuard, Tokens};
 use crate::render::Lookup;
 use crate::serve::Served;
 
 const NO_SUCH_INDEX: ApiError = ApiError::NotFound("no such index; /v1/indexes lists them");
 
+/// The indexes, and what guards them.
 pub enum Indexes {
     /// The first is the default.
-    Listed(Vec<Arc<Served>>),
+    Listed(Vec<Arc<Served>>, Option<Tokens>, PageGuard),
     #[cfg(feature = "lake")]
-    Lake(Lake),
+    Lake(Lake, Authenticator),
+}
+
+/// The indexes that one caller may see.
+pub enum Visible<'a> {
+    Listed(&'a [Arc<Served>]),
+    #[cfg(feature = "lake")]
+    Lake(&'a Lake, Tenant),
 }
 
 /// One version of an index.
@@ -41,21 +53,47 @@ macro_rules! on_rows {
 }
 
 impl Indexes {
+    /// Checks a request's credentials. There is no other way to an index.
+    pub async fn visible_to(&self, head: &Parts) -> Result<Visible<'_>, ApiError> {
+        match self {
+            Indexes::Listed(indexes, tokens, pages) => {
+                tokens.as_ref().map_or_else(|| pages.check_host(head), |tokens| tokens.check(&head.headers))?;
+                Ok(Visible::Listed(indexes))
+            }
+            #[cfg(feature = "lake")]
+            Indexes::Lake(lake, auth) => Ok(Visible::Lake(lake, auth.tenant(head).await?)),
+        }
+    }
+
+    pub async fn check_ready(&self) -> Result<(), ApiError> {
+        match self {
+            Indexes::Listed(indexes, ..) if indexes.iter().all(|index| index.is_ready()) => Ok(()),
+            Indexes::Listed(..) => Err(ApiError::Unavailable("an index cannot be refreshed; /v1/indexes says why")),
+            #[cfg(feature = "lake")]
+            Indexes::Lake(lake, _) => {
+                let lake = lake.clone();
+                blocking(move || lake.check_catalog()).await
+            }
+        }
+    }
+}
+
+impl Visible<'_> {
     /// The current version of the index that a request names.
     pub async fn current(&self, name: Option<&str>) -> Result<Version, ApiError> {
         match self {
-            Indexes::Listed(indexes) => {
+            Visible::Listed(indexes) => {
                 let index = indexes.iter().find(|index| name.is_none_or(|name| index.name() == name));
                 index.map(|index| Version::Listed(index.clone(), index.snapshot())).ok_or(NO_SUCH_INDEX)
             }
             #[cfg(feature = "lake")]
-            Indexes::Lake(lake) => {
+            Visible::Lake(lake, tenant) => {
                 let name = name.ok_or_else(|| ApiError::BadRequest("index is required on a lake".into()))?;
-                let (tenant, known) = (Tenant::default(), |view| Version::Table(Arc::new(view)));
-                if let Some(view) = lake.known_view(&tenant, name) {
+                let known = |view| Version::Table(Arc::new(view));
+                if let Some(view) = lake.known_view(tenant, name) {
                     return Ok(known(view));
                 }
-                let (lake, name) = (lake.clone(), name.to_owned());
+                let (lake, tenant, name) = (Lake::clone(lake), tenant.clone(), name.to_owned());
                 blocking(move || lake.view(&tenant, &name)).await.map(known)
             }
         }
@@ -64,23 +102,11 @@ impl Indexes {
     /// The items of `/v1/indexes`.
     pub async fn describe(&self) -> Result<Vec<Value>, ApiError> {
         match self {
-            Indexes::Listed(indexes) => Ok(indexes.iter().map(|index| index.describe()).collect()),
+            Visible::Listed(indexes) => Ok(indexes.iter().map(|index| index.describe()).collect()),
             #[cfg(feature = "lake")]
-            Indexes::Lake(lake) => {
-                let lake = lake.clone();
-                blocking(move || describe_tables(&lake, &Tenant::default())).await
-            }
-        }
-    }
-
-    pub async fn check_ready(&self) -> Result<(), ApiError> {
-        match self {
-            Indexes::Listed(indexes) if indexes.iter().all(|index| index.is_ready()) => Ok(()),
-            Indexes::Listed(_) => Err(ApiError::Unavailable("an index cannot be refreshed; /v1/indexes says why")),
-            #[cfg(feature = "lake")]
-            Indexes::Lake(lake) => {
-                let lake = lake.clone();
-                blocking(move || lake.check_catalog()).await
+            Visible::Lake(lake, tenant) => {
+                let (lake, tenant) = (Lake::clone(lake), tenant.clone());
+                blocking(move || describe_tables(&lake, &tenant)).await
             }
         }
     }

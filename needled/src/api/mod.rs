@@ -21,13 +21,13 @@ use serde_json::json;
 pub use indexes::Indexes;
 pub use lookup::LookupFlags;
 
-use crate::listen::{BodyReader, Handler, Refusal, Server, Tokens};
+use crate::listen::{BodyReader, Handler, Refusal, Server};
 use crate::log::Throttle;
 use crate::metrics::{self, Metrics};
 use crate::render::{Format, Lookup};
 use crate::text::printable;
 use error::ApiError;
-use indexes::Version;
+use indexes::{Version, Visible};
 use lookup::Runner;
 use meters::Meters;
 use params::Params;
@@ -42,7 +42,6 @@ type Response = http::Response<Full<Bytes>>;
 /// Serves lookups in some indexes.
 pub struct LookupApi {
     indexes: Indexes,
-    token: Option<Tokens>,
     runner: Runner,
     bodies: BodyReader,
     metrics: Metrics,
@@ -51,55 +50,45 @@ pub struct LookupApi {
 }
 
 impl LookupApi {
-    pub fn new(
-        indexes: Indexes,
-        token: Option<Tokens>,
-        flags: LookupFlags,
-        server: &Server,
-        metrics: &Metrics,
-    ) -> Self {
+    pub fn new(indexes: Indexes, flags: LookupFlags, server: &Server, metrics: &Metrics) -> Self {
         let meters = Arc::new(Meters::new(metrics));
         let runner = Runner::new(flags, server.budget().clone(), meters.clone());
         let (bodies, metrics) = (server.body_reader(), metrics.clone());
-        LookupApi { indexes, token, runner, bodies, metrics, meters, fault_log: Throttle::default() }
+        LookupApi { indexes, runner, bodies, metrics, meters, fault_log: Throttle::default() }
     }
 
     async fn answer(&self, route: Route, request: Request<Incoming>, started: Instant) -> Result<Response, ApiError> {
         let (head, body) = request.into_parts();
-        if route != Route::Unknown {
-            if head.method != route.method() {
-                return Err(ApiError::MethodNotAllowed);
-            }
-            if let Some(token) = self.token.as_ref().filter(|_| !route.is_open()) {
-                token.check(&head.headers).map_err(ApiError::Unauthenticated)?;
-            }
+        if route != Route::Unknown && head.method != route.method() {
+            return Err(ApiError::MethodNotAllowed);
         }
-        let params = || Params::from_query(head.uri.query());
+        let (params, visible) = (|| Params::from_query(head.uri.query()), || self.indexes.visible_to(&head));
         match route {
             Route::Query => {
-                let (index, lookup) = self.resolve(&params(), false, &head.headers).await?;
+                let (index, lookup) = resolve(&visible().await?, &params(), false, &head.headers).await?;
                 self.rows(index, lookup, started).await
             }
             Route::Batch => {
                 // The body's bytes leave the budget before the lookup draws on it.
                 let (index, lookup) = {
+                    let visible = visible().await?;
                     let body = self.bodies.read(body, MAX_BATCH_BYTES).await?;
                     let mut params = params();
                     params.add_json(&body)?;
-                    self.resolve(&params, true, &head.headers).await?
+                    resolve(&visible, &params, true, &head.headers).await?
                 };
                 self.rows(index, lookup, Instant::now()).await
             }
             Route::Explain => {
-                let (index, lookup) = self.resolve(&params(), false, &head.headers).await?;
+                let (index, lookup) = resolve(&visible().await?, &params(), false, &head.headers).await?;
                 Ok(respond(JSON, self.runner.explain(index, lookup, started).await?))
             }
-            Route::Stats => json(&self.indexes.current(params().index()?.as_deref()).await?.stats().await?),
-            Route::Indexes => json(&json!({"indexes": self.indexes.describe().await?})),
+            Route::Stats => json(&visible().await?.current(params().index()?.as_deref()).await?.stats().await?),
+            Route::Indexes => json(&json!({"indexes": visible().await?.describe().await?})),
+            Route::DebugMetrics => visible().await.and_then(|_| exposition(self.metrics.debug_text())),
             Route::Health => json(&json!({"ok": true})),
             Route::Ready => self.indexes.check_ready().await.and_then(|()| json(&json!({"ok": true}))),
             Route::Metrics => exposition(self.metrics.counters_text()),
-            Route::DebugMetrics => exposition(self.metrics.debug_text()),
             Route::Unknown => Err(ApiError::NotFound("no such path")),
         }
     }
@@ -107,18 +96,6 @@ impl LookupApi {
     async fn rows(&self, index: Version, lookup: Lookup, started: Instant) -> Result<Response, ApiError> {
         let content_type = if lookup.format == Format::Arrow { ARROW } else { JSON };
         Ok(respond(content_type, self.runner.rows(index, lookup, started).await?))
-    }
-
-    async fn resolve(
-        &self,
-        params: &Params<'_>,
-        batch: bool,
-        headers: &HeaderMap,
-    ) -> Result<(Version, Lookup), ApiError> {
-        let index = self.indexes.current(params.index()?.as_deref()).await?;
-        let lookup = params.lookup(batch, accepted_format(headers))?;
-        index.check_fresh()?;
-        Ok((index, lookup))
     }
 
     fn fail(&self, route: Route, error: &ApiError) -> Response {
@@ -133,6 +110,8 @@ impl LookupApi {
             ApiError::Unauthenticated(_) => (WWW_AUTHENTICATE, "Bearer"),
             ApiError::MethodNotAllowed => (ALLOW, route.method()),
             ApiError::Overloaded(_) => (RETRY_AFTER, "1"),
+            #[cfg(feature = "lake")]
+            ApiError::Unverifiable => (RETRY_AFTER, "5"),
             _ => return response,
         };
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -162,6 +141,18 @@ impl Handler for LookupApi {
     fn refuse(&self, route: Route, refusal: Refusal) -> Response {
         self.finish(route, Err(refusal.into()), Instant::now())
     }
+}
+
+async fn resolve(
+    visible: &Visible<'_>,
+    params: &Params<'_>,
+    batch: bool,
+    headers: &HeaderMap,
+) -> Result<(Version, Lookup), ApiError> {
+    let index = visible.current(params.index()?.as_deref()).await?;
+    let lookup = params.lookup(batch, accepted_format(headers))?;
+    index.check_fresh()?;
+    Ok((index, lookup))
 }
 
 /// Arrow if `Accept` names it, with no lower quality than it gives JSON.

@@ -54,9 +54,4 @@ impl Route {
     pub fn method(self) -> &'static str {
         if self == Route::Batch { "POST" } else { "GET" }
     }
-
-    /// Whether it is served without the token.
-    pub fn is_open(self) -> bool {
-        matches!(self, Route::Health | Route::Ready | Route::Metrics)
-    }
 }

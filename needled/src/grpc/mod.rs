@@ -39,7 +39,7 @@ impl GrpcPort {
 
     async fn export(&self, signal: Signal, request: Request<Incoming>) -> Result<Vec<u8>, Refused> {
         let (head, body) = request.into_parts();
-        let write = self.intake.admit(&head.headers, None)?;
+        let write = self.intake.admit(&head, None).await?;
         let body = self.intake.read(body, PREFIX_LEN).await?;
         let (compression, message) = unwrap_message(&head.headers, body)?;
         self.intake.export(write, signal, Encoding::Protobuf, compression, message).await

@@ -10,12 +10,10 @@ pub struct Meters {
     pub rows: IntCounter,
     pub rejected_rows: IntCounter,
     pub bytes: IntCounter,
-    pub untrusted_headers: IntCounter,
 }
 
 impl Meters {
     pub fn new(metrics: &Metrics) -> Self {
-        let denials = metrics.counters("siglake_ingest_tenant_denied_total", "Tenants refused.", &["reason"]);
         let requests =
             metrics.counters("needle_ingest_requests_total", "HTTP requests answered.", &["route", "status"]);
         // A family with no series yet would be missing from the first scrape.
@@ -26,7 +24,6 @@ impl Meters {
             rejected_rows: metrics
                 .counter("needle_ingest_rejected_rows_total", "Documents and records that failed alone."),
             bytes: metrics.counter("needle_ingest_bytes_total", "Bytes of writes, after decompression."),
-            untrusted_headers: denials.with_label_values(&["header_not_trusted"]),
         }
     }
 }

@@ -12,6 +12,7 @@ mod rate;
 mod refused;
 mod route;
 mod stream;
+mod tenancy;
 mod write;
 
 use std::sync::Arc;
@@ -29,13 +30,15 @@ pub use compression::Compression;
 pub use port::IngestPort;
 pub use refused::Refused;
 
+use crate::auth::Authenticator;
 use crate::flags;
-use crate::listen::{BodyReader, Endpoint, Server, Tokens};
+use crate::listen::{BodyReader, Endpoint, Server};
 use crate::metrics::Metrics;
 use line::Line;
 use meters::Meters;
 use rate::RateLimit;
 use stream::Stream;
+use tenancy::{Tenancy, TenancyFlags};
 
 /// Writes are refused once a quarter of `--max-inflight-bytes` is in use, which leaves room for reads.
 const BYTES_IN_FLIGHT_DIVISOR: u64 = 4;
@@ -48,16 +51,6 @@ pub struct IngestFlags {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8088", requires = "lake")]
     ingest_bind: String,
 
-    /// Tokens that writers may send, with commas between; other users can see a flag, so prefer the variable
-    #[arg(
-        long,
-        env = "NEEDLE_INGEST_TOKEN",
-        value_name = "TOKENS",
-        hide_env_values = true,
-        allow_hyphen_values = true
-    )]
-    ingest_token: Option<String>,
-
     /// The largest body of a write, after decompression
     #[arg(long, env = "NEEDLE_INGEST_MAX_BODY_BYTES", value_name = "BYTES", default_value = "16MiB", value_parser = body_bytes)]
     ingest_max_body_bytes: usize,
@@ -65,6 +58,9 @@ pub struct IngestFlags {
     /// Writes a second for each tenant; further ones get 429 (0 or off: no limit)
     #[arg(long, env = "NEEDLE_INGEST_RATE", value_name = "N", default_value = "off", value_parser = rate::per_second)]
     ingest_rate: f64,
+
+    #[command(flatten)]
+    tenancy: TenancyFlags,
 }
 
 fn body_bytes(text: &str) -> Result<usize, &'static str> {
@@ -73,17 +69,11 @@ fn body_bytes(text: &str) -> Result<usize, &'static str> {
 }
 
 impl IngestFlags {
-    /// How to name the credentials to someone who gave none.
-    const CREDENTIALS: &str = "a token (--ingest-token or NEEDLE_INGEST_TOKEN)";
-
     /// The HTTP port.
-    pub fn endpoint(&self) -> anyhow::Result<Endpoint<'_>> {
-        let missing_credentials = self.tokens()?.is_none().then_some(Self::CREDENTIALS);
-        Ok(Endpoint { name: "ingest", flag: "--ingest-bind", address: &self.ingest_bind, missing_credentials })
-    }
-
-    fn tokens(&self) -> anyhow::Result<Option<Tokens>> {
-        Tokens::new(self.ingest_token.as_deref().unwrap_or_default())
+    pub fn endpoint(&self, auth: &Authenticator) -> Endpoint<'_> {
+        let credentials = "a token (--ingest-token or NEEDLE_INGEST_TOKEN) or --oidc-issuer";
+        let missing_credentials = auth.is_open().then_some(credentials);
+        Endpoint { name: "ingest", flag: "--ingest-bind", address: &self.ingest_bind, missing_credentials }
     }
 }
 
@@ -93,7 +83,7 @@ pub struct Intake(Arc<Shared>);
 
 struct Shared {
     lake: Lake,
-    tokens: Option<Tokens>,
+    tenancy: Tenancy,
     rate: Option<RateLimit>,
     max_body_bytes: usize,
     line: Line,
@@ -108,12 +98,18 @@ struct Shared {
 }
 
 impl Intake {
-    pub fn new(flags: &IngestFlags, lake: Lake, server: &Server, metrics: &Metrics) -> anyhow::Result<Self> {
+    pub fn new(
+        flags: &IngestFlags,
+        auth: Authenticator,
+        lake: Lake,
+        server: &Server,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Self> {
         let budget = server.budget().share(BYTES_IN_FLIGHT_DIVISOR);
         let cores = std::thread::available_parallelism()?.get();
         Ok(Intake(Arc::new(Shared {
+            tenancy: Tenancy::new(auth, flags.tenancy.clone(), lake.clone()),
             lake,
-            tokens: flags.tokens()?,
             rate: RateLimit::new(flags.ingest_rate),
             max_body_bytes: flags.ingest_max_body_bytes,
             line: Line::new(cores),

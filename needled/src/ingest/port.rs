@@ -17,6 +17,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use super::route::{Path, Route};
+use super::tenancy::Purpose;
 use super::write::Documents;
 use super::{Compression, Intake, Refused, Write};
 use crate::listen::{Handler, Refusal};
@@ -48,7 +49,7 @@ impl IngestPort {
         if let Some(methods) = route.methods().filter(|methods| !methods.split(", ").any(|name| head.method == name)) {
             return Err(Refused::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {methods}")));
         }
-        let identify = || intake.identify(&head.headers);
+        let identify = || shared.tenancy.identify(head, Purpose::Look);
         match route {
             Route::Export(signal) => self.export(signal, head, body).await,
             Route::Bulk | Route::Document => {
@@ -61,19 +62,19 @@ impl IngestPort {
                 let (status, reply) = intake.index(write, documents, compression, body).await?;
                 Ok(respond(status, JSON, reply))
             }
-            Route::Stream => Ok(self.stream(identify()?, head.version)),
-            Route::Info => identify().map(|_| respond(StatusCode::OK, JSON, INFO)),
-            Route::ClusterHealth => identify().map(|_| respond(StatusCode::OK, JSON, r#"{"status":"green"}"#)),
+            Route::Stream => Ok(self.stream(identify().await?, head.version)),
+            Route::Info => identify().await.map(|_| respond(StatusCode::OK, JSON, INFO)),
+            Route::ClusterHealth => identify().await.map(|_| respond(StatusCode::OK, JSON, r#"{"status":"green"}"#)),
             Route::Search => {
                 let reason = "this port only takes writes; to read, use POST /api/v1/sql on the query port";
-                identify().and(Err(Refused::new(StatusCode::NOT_IMPLEMENTED, reason)))
+                identify().await.and(Err(Refused::new(StatusCode::NOT_IMPLEMENTED, reason)))
             }
             Route::Ready if !tokio::task::block_in_place(|| shared.lake.is_writable()) => {
                 Err(Refused::unavailable("the write-ahead log cannot be written"))
             }
             Route::Health | Route::Ready => Ok(respond(StatusCode::OK, JSON, OK)),
             Route::Metrics => exposition(shared.metrics.counters_text()),
-            Route::DebugMetrics => identify().and_then(|_| exposition(shared.metrics.debug_text())),
+            Route::DebugMetrics => identify().await.and_then(|_| exposition(shared.metrics.debug_text())),
             Route::OtherElastic | Route::Unknown => {
                 let paths =
                     "this port takes /_bulk, /v1/logs and /v1/traces, and indexes are managed on the query port";
@@ -87,7 +88,7 @@ impl IngestPort {
             head.uri.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let commit = pairs.rfind(|(name, _)| *name == "commit");
         let commit = commit.map(|(_, mode)| percent_decode_str(mode).decode_utf8_lossy());
-        let write = self.0.admit(&head.headers, commit.as_deref())?;
+        let write = self.0.admit(head, commit.as_deref()).await?;
         let compression = Compression::named(head.headers.get(CONTENT_ENCODING))?;
         let bytes = match body.take() {
             Some(body) => self.0.read(body, 0).await?,

@@ -3,7 +3,7 @@
 use formats::ingest::RequestError;
 use http::StatusCode;
 
-use crate::listen::{BodyError, Refusal};
+use crate::listen::{BodyError, Denial, Refusal};
 
 /// A refusal. Its message holds no secret and no path.
 #[derive(Debug)]
@@ -32,6 +32,16 @@ impl Refused {
 impl From<lake::engine::Error> for Refused {
     fn from(error: lake::engine::Error) -> Self {
         Refused::new(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), error)
+    }
+}
+
+impl From<Denial> for Refused {
+    fn from(denial: Denial) -> Self {
+        let ways = "send an ingest token as `Authorization: Bearer`, as the Basic password or as an ApiKey";
+        match denial {
+            Denial::Missing | Denial::Wrong => Refused::new(denial.status(), ways),
+            denial => Refused::new(denial.status(), denial),
+        }
     }
 }
 

@@ -64,9 +64,11 @@ impl Stream {
     pub fn listen(&self, tenant: Tenant) -> Events {
         let listener = Arc::new(Listener::default());
         let mut tenants = lock(&self.listeners);
-        let listeners = tenants.entry(tenant).or_default();
-        listeners.retain(|listener| listener.strong_count() > 0);
-        listeners.push(Arc::downgrade(&listener));
+        tenants.retain(|_, listeners| {
+            listeners.retain(|listener| listener.strong_count() > 0);
+            !listeners.is_empty()
+        });
+        tenants.entry(tenant).or_default().push(Arc::downgrade(&listener));
         Events { listener, stopping: self.stopping.clone(), next_keep_alive: Instant::now() + KEEP_ALIVE, ended: false }
     }
 

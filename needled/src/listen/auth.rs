@@ -49,12 +49,36 @@ pub struct Token(Box<[u8]>);
 pub struct Tokens(Vec<Token>);
 
 /// Why a request is not let in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
     /// It has no `Authorization` header.
+    #[error("send a token as `Authorization: Bearer <token>`")]
     Missing,
     /// Its header holds something else.
+    #[error("invalid token")]
     Wrong,
+    /// Its JWT has this fault.
+    #[cfg(feature = "lake")]
+    #[error("{0}")]
+    Rejected(&'static str),
+    /// Its credentials, if it needs any, are good.
+    #[error("{0}")]
+    Forbidden(&'static str),
+    /// Its JWT cannot be checked now.
+    #[cfg(feature = "lake")]
+    #[error("the identity provider's keys cannot be fetched; try again shortly")]
+    Unavailable,
+}
+
+#[cfg(feature = "lake")]
+impl Denial {
+    pub fn status(self) -> http::StatusCode {
+        match self {
+            Denial::Missing | Denial::Wrong | Denial::Rejected(_) => http::StatusCode::UNAUTHORIZED,
+            Denial::Forbidden(_) => http::StatusCode::FORBIDDEN,
+            Denial::Unavailable => http::StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
 }
 
 impl Token {
@@ -103,16 +127,6 @@ impl Tokens {
     pub fn has(&self, offered: &[u8]) -> bool {
         self.0.iter().fold(false, |found, token| found | token.is(offered))
     }
-}
-
-/// Any web page can make a browser post to a loopback port, and only `Origin` tells that from a local client.
-/// A page has no token, so a port that asks for one is safe already. The error is the reason to give.
-#[cfg(feature = "lake")]
-pub fn refuse_web_pages(tokens: Option<&Tokens>, headers: &HeaderMap) -> Result<(), &'static str> {
-    if tokens.is_none() && headers.contains_key(http::header::ORIGIN) {
-        return Err("a request with an Origin header may come from any web page; give this port a token to take it");
-    }
-    Ok(())
 }
 
 #[cfg(test)]

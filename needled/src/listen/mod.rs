@@ -6,6 +6,7 @@
 mod activity;
 mod auth;
 mod body;
+mod browser;
 mod connection;
 mod linger;
 mod options;
@@ -29,9 +30,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 #[cfg(feature = "lake")]
-pub use auth::refuse_web_pages;
+pub use auth::Token;
 pub use auth::{Denial, TokenFlags, Tokens};
 pub use body::{BodyError, BodyReader, charged};
+pub use browser::PageGuard;
 pub use options::{Endpoint, ListenFlags};
 
 use crate::metrics::Metrics;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::Args;
 
+use super::PageGuard;
 use super::tls::CertificateFiles;
 use crate::flags;
 
@@ -60,6 +61,11 @@ pub struct Endpoint<'a> {
 }
 
 impl ListenFlags {
+    /// What keeps web pages from the ports that have no credentials.
+    pub fn page_guard(&self) -> PageGuard {
+        PageGuard { any_host: self.insecure }
+    }
+
     pub(super) fn certificate(&self) -> Option<CertificateFiles> {
         Some(CertificateFiles { chain: self.tls_cert.clone()?, key: self.tls_key.clone()? })
     }

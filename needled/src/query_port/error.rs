@@ -74,11 +74,7 @@ impl From<engine::Error> for QueryError {
 
 impl From<Denial> for QueryError {
     fn from(denial: Denial) -> Self {
-        let message = match denial {
-            Denial::Missing => "send a --query-token as `Authorization: Bearer <token>`",
-            Denial::Wrong => "invalid token",
-        };
-        QueryError::new(StatusCode::UNAUTHORIZED, message)
+        QueryError::new(denial.status(), denial)
     }
 }
 

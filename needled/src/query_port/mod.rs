@@ -19,7 +19,8 @@ use prometheus::IntCounterVec;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::listen::{BodyReader, Handler, Refusal, Server, Tokens, refuse_web_pages};
+use crate::auth::Authenticator;
+use crate::listen::{BodyReader, Handler, Refusal, Server};
 use crate::metrics::Metrics;
 use error::QueryError;
 use route::{Path, Route};
@@ -49,35 +50,23 @@ impl Call {
 /// Serves `--query-bind`.
 pub struct QueryPort {
     lake: Lake,
-    tokens: Option<Tokens>,
+    auth: Authenticator,
     bodies: BodyReader,
     metrics: Metrics,
     requests: IntCounterVec,
 }
 
 impl QueryPort {
-    pub fn new(lake: Lake, tokens: Option<Tokens>, server: &Server, metrics: &Metrics) -> Self {
+    pub fn new(lake: Lake, auth: Authenticator, server: &Server, metrics: &Metrics) -> Self {
         let help = "Requests answered on the query port.";
         let requests = metrics.counters("needle_query_requests_total", help, &["route", "status"]);
         requests.with_label_values(&["/api/v1/indexes", "200"]);
-        // A tenant is refused only for its claim, and a bearer token has none.
-        let denied = metrics.counters("siglake_query_tenant_denied_total", "Queries refused a tenant.", &["reason"]);
-        for reason in ["claim_missing", "claim_invalid"] {
-            denied.with_label_values(&[reason]);
-        }
-        QueryPort { lake, tokens, bodies: server.body_reader(), metrics: metrics.clone(), requests }
-    }
-
-    async fn caller(&self, head: &Parts) -> Result<Caller, QueryError> {
-        let tokens = self.tokens.as_ref();
-        tokens.map_or(Ok(()), |tokens| tokens.check(&head.headers))?;
-        refuse_web_pages(tokens, &head.headers).map_err(|why| QueryError::new(StatusCode::FORBIDDEN, why))?;
-        Ok(Caller::default())
+        QueryPort { lake, auth, bodies: server.body_reader(), metrics: metrics.clone(), requests }
     }
 
     async fn answer(&self, route: Route, request: Request<Incoming>) -> Result<Response, QueryError> {
         let (head, body) = request.into_parts();
-        let caller = if route.is_open { Caller::default() } else { self.caller(&head).await? };
+        let caller = if route.is_open { Caller::default() } else { self.auth.caller(&head).await? };
         if route.is_known() && !route.methods.split(", ").any(|method| head.method == method) {
             return Err(QueryError::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"));
         }

@@ -11,10 +11,11 @@ use needle::store::Stores;
 
 use super::{Daemon, Signals};
 use crate::api::{Indexes, LookupApi};
+use crate::auth::AuthFlags;
 use crate::flags;
 use crate::grpc::GrpcPort;
 use crate::ingest::{IngestFlags, IngestPort, Intake};
-use crate::listen::{Bound, Endpoint, Server, Tokens};
+use crate::listen::{Bound, Endpoint, Server};
 use crate::metrics::Metrics;
 use crate::query_port::QueryPort;
 
@@ -40,10 +41,6 @@ pub struct LakeFlags {
     /// The address for managing indexes and templates
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8089", requires = "lake")]
     query_bind: String,
-
-    /// Bearer tokens, separated by commas, for that address and for lookups; prefer the variable
-    #[arg(long, env = "NEEDLE_QUERY_TOKEN", value_name = "TOKENS", hide_env_values = true, allow_hyphen_values = true)]
-    query_token: Option<String>,
 
     /// Make an index with the columns of `events` for a write that matches no index and no template
     #[arg(long, requires = "lake")]
@@ -71,6 +68,9 @@ pub struct LakeFlags {
 
     #[command(flatten)]
     ingest: IngestFlags,
+
+    #[command(flatten)]
+    auth: AuthFlags,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -114,15 +114,15 @@ impl Daemon {
     pub(super) async fn serve_lake(&self, lake: &str) -> anyhow::Result<()> {
         let (flags, mut signals, metrics) = (&self.lake_flags, Signals::catch()?, Metrics::default());
         let server = Server::new(self.listen.clone(), &metrics)?;
-        let query_tokens = Tokens::new(flags.query_token.as_deref().unwrap_or_default())?;
-        let lookup_tokens = Tokens::of(query_tokens.iter().flat_map(Tokens::each).chain(self.token.load()?));
+        let auth = flags.auth.load(self.token.load()?, self.listen.page_guard(), &metrics)?;
 
-        let ingest = flags.ingest.endpoint()?;
-        let any_credentials = lookup_tokens.is_some() || ingest.missing_credentials.is_none();
+        let ingest = flags.ingest.endpoint(&auth.ingest);
+        let any_credentials = !(auth.lookup.is_open() && auth.ingest.is_open());
         let binder = Binder { server: &server, roles: &flags.roles, any_credentials };
         let grpc = Endpoint { name: "grpc", flag: "--grpc-bind", address: &flags.grpc_bind, ..ingest };
         let (ingest, grpc) = (binder.bind(Role::Ingest, ingest)?, binder.bind(Role::Ingest, grpc)?);
-        let missing_credentials = query_tokens.is_none().then_some("a token (--query-token or NEEDLE_QUERY_TOKEN)");
+        let credentials = "a token (--query-token or NEEDLE_QUERY_TOKEN) or --oidc-issuer";
+        let missing_credentials = auth.query.is_open().then_some(credentials);
         let query = Endpoint { name: "query", flag: "--query-bind", address: &flags.query_bind, missing_credentials };
         let lookup = Endpoint { name: "lookup", flag: "--bind", address: &self.bind, missing_credentials };
         let (query, lookup) = (binder.bind(Role::Query, query)?, binder.bind(Role::Query, lookup)?);
@@ -134,14 +134,14 @@ impl Daemon {
         };
         watch(&lake, &metrics);
         if let Some((ingest, grpc)) = ingest.zip(grpc) {
-            let intake = Intake::new(&flags.ingest, lake.clone(), &server, &metrics)?;
+            let intake = Intake::new(&flags.ingest, auth.ingest, lake.clone(), &server, &metrics)?;
             server.serve(grpc, GrpcPort::new(intake.clone()))?;
             server.serve(ingest, IngestPort::new(intake))?;
         }
         if let Some((query, lookup)) = query.zip(lookup) {
-            let indexes = Indexes::Lake(lake.clone());
-            server.serve(lookup, LookupApi::new(indexes, lookup_tokens, self.lookups.clone(), &server, &metrics))?;
-            server.serve(query, QueryPort::new(lake.clone(), query_tokens, &server, &metrics))?;
+            let indexes = Indexes::Lake(lake.clone(), auth.lookup);
+            server.serve(lookup, LookupApi::new(indexes, self.lookups.clone(), &server, &metrics))?;
+            server.serve(query, QueryPort::new(lake.clone(), auth.query, &server, &metrics))?;
         }
 
         signals.next().await;

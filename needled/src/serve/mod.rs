@@ -154,12 +154,13 @@ impl Daemon {
         let bound =
             server.bind(&Endpoint { name: "lookup", flag: "--bind", address: &self.bind, missing_credentials })?;
 
-        let (lookups, meters) = (self.lookups.clone(), KeeperMeters::new(&metrics));
+        let (lookups, pages, meters) = (self.lookups.clone(), self.listen.page_guard(), KeeperMeters::new(&metrics));
         let indexes = tokio::select! {
             opened = tokio::task::spawn_blocking(move || self.open_indexes(&meters)) => opened??,
             () = signals.next() => return Ok(()),
         };
-        announce(&server.serve(bound, LookupApi::new(Indexes::Listed(indexes), token, lookups, &server, &metrics))?)?;
+        let indexes = Indexes::Listed(indexes, token, pages);
+        announce(&server.serve(bound, LookupApi::new(indexes, lookups, &server, &metrics))?)?;
 
         signals.next().await;
         tracing::info!("shutting down");

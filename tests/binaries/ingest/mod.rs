@@ -1,5 +1,6 @@
 //! `needled --lake`, from its ports.
 
+mod auth;
 mod bulk;
 mod durability;
 mod grpc;

@@ -65,8 +65,9 @@ pub fn read_reply(stream: impl Read) -> Option<Reply> {
 
 /// Sends a request such as `GET /health`, and reads its response.
 pub fn exchange(mut stream: impl Read + Write, request: &str, headers: &[&str], body: &[u8]) -> Option<Reply> {
+    let host = if headers.iter().any(|header| header.starts_with("Host:")) { "" } else { "Host: needle\r\n" };
     let headers: String = headers.iter().flat_map(|header| [header, "\r\n"]).collect();
-    let head = format!("{request} HTTP/1.1\r\nHost: needle\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
+    let head = format!("{request} HTTP/1.1\r\n{host}Content-Length: {}\r\n{headers}\r\n", body.len());
     stream.write_all(&[head.as_bytes(), body].concat()).ok()?;
     read_reply(stream)
 }

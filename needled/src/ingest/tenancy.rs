@@ -1,0 +1,88 @@
+//! Which tenant a request on the ingest ports is for, and whether it may be.
+
+use std::collections::HashSet;
+
+use clap::Args;
+use http::HeaderMap;
+use http::request::Parts;
+use lake::engine::{Lake, Tenant};
+use parking_lot::RwLock;
+
+use super::Refused;
+use crate::auth::Authenticator;
+
+/// Which tenants may write.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Tenants")]
+pub struct TenancyFlags {
+    /// Let a writer choose its tenant with the X-Scope-OrgID header
+    #[arg(long, requires = "lake")]
+    trust_scope_header: bool,
+
+    /// The only tenants that may write, with commas between
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = tenant, requires = "lake")]
+    allowed_tenants: Vec<Tenant>,
+}
+
+fn tenant(text: &str) -> Result<Tenant, String> {
+    Tenant::new(text.trim()).ok_or_else(|| format!("a tenant's id is {}", Tenant::RULE))
+}
+
+/// Whether a request is one that makes a new tenant count towards `--max-tenants`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Write,
+    Look,
+}
+
+pub struct Tenancy {
+    auth: Authenticator,
+    flags: TenancyFlags,
+    /// Tenants that are allowed and have their place, so that their writes need no catalog.
+    admitted: RwLock<HashSet<Tenant>>,
+}
+
+impl Tenancy {
+    pub fn new(auth: Authenticator, flags: TenancyFlags, _lake: Lake) -> Self {
+        Tenancy { auth, flags, admitted: RwLock::default() }
+    }
+
+    /// Checks the caller's credentials, and gives its tenant.
+    pub async fn identify(&self, head: &Parts, purpose: Purpose) -> Result<Tenant, Refused> {
+        let deny = |reason, message| Err(self.auth.deny(reason, message).into());
+        let tenant = match (self.auth.claimed_tenant(head).await?, scope(&head.headers)?) {
+            (Some(claimed), Some(named)) if claimed != named => {
+                return deny("header_mismatch", "X-Scope-OrgID is not the token's tenant; leave it out");
+            }
+            (None, Some(named)) if !self.flags.trust_scope_header && named != Tenant::default() => {
+                return deny(
+                    "header_not_trusted",
+                    "X-Scope-OrgID is not trusted here; leave it out, or send `default`",
+                );
+            }
+            (claimed, named) => claimed.or(named).unwrap_or_default(),
+        };
+        if self.admitted.read().contains(&tenant) {
+            return Ok(tenant);
+        }
+        if !self.flags.allowed_tenants.is_empty() && !self.flags.allowed_tenants.contains(&tenant) {
+            return deny("not_allowed", "this tenant is not one of --allowed-tenants");
+        }
+        if purpose == Purpose::Write {
+            self.admitted.write().insert(tenant.clone());
+        }
+        Ok(tenant)
+    }
+}
+
+/// The tenant in `X-Scope-OrgID`.
+fn scope(headers: &HeaderMap) -> Result<Option<Tenant>, Refused> {
+    let mut values = headers.get_all("x-scope-orgid").iter();
+    let Some(first) = values.next() else { return Ok(None) };
+    // A proxy that adds its header to the client's must not leave the choice to the client.
+    if values.any(|other| other != first) {
+        return Err(Refused::bad_request("the request has X-Scope-OrgID headers that differ; send one"));
+    }
+    let tenant = first.to_str().ok().and_then(Tenant::new);
+    tenant.map(Some).ok_or_else(|| Refused::bad_request(format!("X-Scope-OrgID must be {}", Tenant::RULE)))
+}
