@@ -15,7 +15,7 @@ use crate::active::Active;
 use crate::disk::{Disk, DiskFile, write_all_at, write_durably};
 use crate::hold::Pins;
 use crate::replay::Sealed;
-use crate::{Error, Result};
+use crate::{Error, Result, SealedSegment};
 
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const SALVAGE: &str = "salvage";
@@ -127,6 +127,14 @@ impl Folder {
     pub fn seal(&mut self, number: u64, len: u64) {
         let entries = self.manifest.segments.iter_mut();
         entries.filter(|entry| entry.header.number == number).for_each(|entry| entry.sealed_len = Some(len));
+    }
+
+    pub fn sealed_and_pinned(&self) -> Vec<SealedSegment> {
+        let pinned = self.manifest.segments.iter().filter(|entry| !self.pins[&entry.header.number].is_free());
+        let sealed = |&SegmentEntry { header, sealed_len }| {
+            Some(SealedSegment { header, path: self.segment_path(header.number), len: sealed_len? })
+        };
+        pinned.filter_map(sealed).collect()
     }
 
     /// Durably unlists the sealed segments that nothing pins, and gives their files to be deleted.

@@ -44,6 +44,6 @@ mod writer;
 
 pub use error::{Error, Result};
 pub use hold::Hold;
-pub use log::{Options, Stats, Wal};
+pub use log::{Options, SealedSegment, Stats, Wal};
 pub use receipt::{Fate, Position, Receipt};
 pub use replay::{Record, Replay};

@@ -1,15 +1,16 @@
 //! The log as its users see it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use arrow::array::RecordBatch;
-use formats::wal::Payload;
+use formats::wal::{Payload, SegmentHeader};
 use uuid::Uuid;
 
+use crate::active::Active;
 use crate::disk::{Disk, LocalDisk};
 use crate::folder::{self, Folder};
 use crate::hold::Budget;
@@ -47,6 +48,16 @@ pub struct Stats {
     pub syncs: u64,
     /// Writes and fsyncs that failed.
     pub failures: u64,
+}
+
+/// A segment that takes no more frames, and has rows that are not released.
+pub struct SealedSegment {
+    /// Which one it is.
+    pub header: SegmentHeader,
+    /// Its file, unless it has been trimmed since, or is being salvaged.
+    pub path: PathBuf,
+    /// How much of the file counts.
+    pub len: u64,
 }
 
 /// An open log. Dropping it syncs and seals what was written.
@@ -103,6 +114,16 @@ impl Wal {
     /// Blocks until no earlier append is [`Pending`](crate::Fate::Pending). Fails if its own fsync does.
     pub fn sync(&self) -> Result<()> {
         self.writer.sync(&mut self.writer.folder.lock())
+    }
+
+    /// Seals the segment that takes writes, if it has any. Blocks.
+    pub fn seal(&self) -> Result<()> {
+        self.writer.roll(&mut self.writer.folder.lock(), Active::has_frames)
+    }
+
+    /// The sealed segments that are still needed, oldest first. Each frame in them is synced.
+    pub fn sealed(&self) -> Vec<SealedSegment> {
+        self.writer.folder.lock().sealed_and_pinned()
     }
 
     /// Deletes every segment whose holds are all released. Blocks.

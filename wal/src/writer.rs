@@ -139,12 +139,18 @@ impl Writer {
         let mut folder = self.folder.lock();
         // Its waiters are told of a failure, and it is logged.
         let _ = self.sync(&mut folder);
-        if self.tail.lock().active.as_ref().is_some_and(|active| active.len >= self.segment_bytes) {
-            let rolled = folder.start_segment().and_then(|next| self.replace_active(&mut folder, Some(next)));
-            if let Err(error) = rolled.and_then(|()| folder.save()) {
-                tracing::debug!("a full segment stays unsealed: {error}");
-            }
+        if let Err(error) = self.roll(&mut folder, |active| active.len >= self.segment_bytes) {
+            tracing::debug!("a full segment stays unsealed: {error}");
         }
+    }
+
+    /// Goes on in a new segment, if the active one is `due`.
+    pub fn roll(&self, folder: &mut Folder, due: impl FnOnce(&Active) -> bool) -> Result<()> {
+        if !self.tail.lock().active.as_ref().is_some_and(due) {
+            return Ok(());
+        }
+        let next = folder.start_segment()?;
+        self.replace_active(folder, Some(next)).and_then(|()| folder.save())
     }
 
     /// Seals the active segment if all of its rows are released, so that they can leave the disk.

@@ -17,7 +17,7 @@ use super::chunk::Chunk;
 use super::schedule::Urgency;
 use super::shape::Shape;
 use super::table::Table;
-use super::{Error, Lake, Result, Shared, Tenant};
+use super::{Drain, Error, Lake, Result, Shared, Tenant};
 
 /// How long a forced write waits for its commit.
 const FORCE_PATIENCE: Duration = Duration::from_secs(30);
@@ -113,20 +113,33 @@ impl Lake {
 
     /// Whether the WAL takes writes. After a failure it blocks, to try the disk.
     pub fn is_writable(&self) -> bool {
-        self.shared.wal.check().is_ok()
+        self.shared.standing.refusal().is_none() && self.shared.wal.check().is_ok()
     }
 
     /// Stores one request's rows, all or none. If the future is dropped, they are still all stored or none.
     pub async fn append(&self, rows: Vec<(Target, RecordBatch)>, mode: CommitMode) -> Result<()> {
         let (shared, started) = (&*self.shared, Instant::now());
+        if mode == CommitMode::Force && shared.options.drain == Drain::Claim {
+            return Err(Error::Invalid("commit=force does not work with --drain claim; use wait_for".into()));
+        }
+        // Rows for a table that is gone are as good as not stored. So a request for one table is checked beside its
+        // fsync, and any other before it is stored.
+        let beside = matches!(&rows[..], [(_, batch)] if batch.num_rows() > 0);
+        if shared.shares_catalog() && !beside {
+            shared.rechecks.check(&rows.iter().map(|(to, _)| to.table.clone()).collect::<Vec<_>>()).await?;
+        }
         let rows = rows.into_iter().filter(|(_, batch)| batch.num_rows() > 0).map(index).collect::<Result<Vec<_>>>()?;
         if rows.is_empty() {
             return Ok(());
         }
-        let receipt = shared.store_when_there_is_room(&rows, mode, started + ROOM_PATIENCE).await?;
+        let receipt = shared.store_when_there_is_room(&rows, mode, Instant::now() + ROOM_PATIENCE).await?;
         let (tables, position): (Vec<_>, _) = (rows.into_iter().map(|(to, _)| to.table).collect(), receipt.position());
-        if mode != CommitMode::Auto {
-            receipt.synced().await.map_err(unwritable)?;
+        let synced = (mode != CommitMode::Auto).then(|| receipt.synced());
+        if shared.shares_catalog() && beside {
+            shared.rechecks.check(&tables).await?;
+        }
+        if let Some(synced) = synced {
+            synced.await.map_err(unwritable)?;
         }
         if mode == CommitMode::Force {
             tables.iter().for_each(|table| shared.schedule.add(table, 0, Urgency::Now));
@@ -184,6 +197,9 @@ impl Shared {
     fn store(&self, rows: &[(Target, Arc<Chunk>)], mode: CommitMode) -> Result<Option<Receipt>> {
         let parts: Vec<_> = rows.iter().map(|(target, chunk)| (target.table.uuid, &chunk.rows)).collect();
         let _in_order = self.appending.lock();
+        if let Some(why) = self.standing.refusal() {
+            return Err(Error::Unavailable(why.into()));
+        }
         if rows.iter().any(|(target, _)| target.table.is_dropped()) {
             return Err(Error::Replaced);
         }

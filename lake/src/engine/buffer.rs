@@ -22,7 +22,10 @@ pub(super) struct Buffer {
     ends: Vec<Position>,
     /// How many of them a commit may hold. Those are never joined, so that a commit ends where a chunk does.
     frozen: usize,
-    holds: VecDeque<(Position, Hold)>,
+    /// Each request's position, number of rows and hold.
+    holds: VecDeque<(Position, usize, Hold)>,
+    /// How far the rows are committed.
+    released: Option<Position>,
     /// Later rows. The first of them waits for its fsync, and is gone if that fails.
     arriving: VecDeque<Arrival>,
 }
@@ -51,11 +54,12 @@ impl Buffer {
     /// Takes in the arrivals whose fate is known.
     fn settle(&mut self, shape: &Shape) {
         while let Some(arrival) = self.arriving.pop_front_if(|arrival| arrival.fate() != Fate::Pending) {
-            if arrival.fate() == Fate::Lost {
+            // Another process may have committed it from the mirror already.
+            if arrival.fate() == Fate::Lost || Some(arrival.position) <= self.released {
                 arrival.hold.release();
                 continue;
             }
-            self.holds.push_back((arrival.position, arrival.hold));
+            self.holds.push_back((arrival.position, arrival.chunk.rows.num_rows(), arrival.hold));
             self.ends.push(arrival.position);
             Arc::make_mut(&mut self.chunks).push(arrival.chunk);
             self.join_small_chunks(shape);
@@ -103,20 +107,28 @@ impl Buffer {
     }
 
     /// Lets go of the rows up to `committed`.
-    pub fn release(&mut self, committed: Position) {
-        let count = self.ends.partition_point(|end| *end <= committed);
-        self.ends.drain(..count);
-        Arc::make_mut(&mut self.chunks).drain(..count);
-        self.frozen = self.frozen.saturating_sub(count);
-        while let Some((_, hold)) = self.holds.pop_front_if(|(position, _)| *position <= committed) {
+    pub fn release(&mut self, committed: Position, shape: &Shape) {
+        self.released = Some(committed);
+        self.settle(shape);
+        let mut rows = 0;
+        while let Some((_, count, hold)) = self.holds.pop_front_if(|(position, ..)| *position <= committed) {
+            rows += count;
             hold.release();
+        }
+        let (chunks, count) = (Arc::make_mut(&mut self.chunks), self.ends.partition_point(|end| *end <= committed));
+        self.ends.drain(..count);
+        self.frozen = self.frozen.saturating_sub(count);
+        rows -= chunks.drain(..count).map(|chunk| chunk.rows.num_rows()).sum::<usize>();
+        // A commit that this process did not make may end inside a chunk.
+        if let Some(first) = chunks.first_mut().filter(|_| rows > 0) {
+            *first = Arc::new(Chunk::new(first.rows.slice(rows, first.rows.num_rows() - rows), &shape.keyed));
         }
     }
 
     /// Lets go of every row.
     pub fn discard(self) {
         let arriving = self.arriving.into_iter().map(|arrival| arrival.hold);
-        self.holds.into_iter().map(|(_, hold)| hold).chain(arriving).for_each(Hold::release);
+        self.holds.into_iter().map(|(.., hold)| hold).chain(arriving).for_each(Hold::release);
     }
 
     /// Gives every row the columns and keys of `shape`.
@@ -130,6 +142,6 @@ impl Buffer {
     /// The bytes that these rows count for against the buffer's limit.
     pub fn held_bytes(&self) -> u64 {
         let arriving = self.arriving.iter().map(|arrival| &arrival.hold);
-        self.holds.iter().map(|(_, hold)| hold).chain(arriving).map(Hold::bytes).sum()
+        self.holds.iter().map(|(.., hold)| hold).chain(arriving).map(Hold::bytes).sum()
     }
 }

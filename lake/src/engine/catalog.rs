@@ -2,24 +2,38 @@
 //!
 //! An error from a write means that its outcome is unknown. Every write may be repeated.
 
-use std::path::Path;
+mod connect;
+mod lease;
+mod statement;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use needle::store::block_on;
 use needle::{Error, Result};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Executor, SqliteConnection, SqlitePool};
+use sqlx::{AnyPool, Executor, FromRow};
 use uuid::Uuid;
 
+pub(super) use self::connect::url_in;
+pub(super) use self::lease::Lease;
+pub(super) use self::statement::Statement;
 use super::Tenant;
-use super::layout::check_format;
 
-const FORMAT: i64 = 1;
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long any one call may take.
+const PATIENCE: Duration = Duration::from_secs(15);
 const SELECT_TABLE: &str = "SELECT table_uuid, tenant, name, config, metadata_location FROM needle_tables";
+const UUIDS_AT_ONCE: usize = 1000;
 
+/// SQLite or Postgres. Clones share their connections.
+#[derive(Clone)]
 pub(super) struct Catalog {
-    pool: SqlitePool,
+    pool: AnyPool,
+    dialect: &'static connect::Dialect,
+    /// Set when a server gives no answer. Calls then fail at once, until a [probe](Self::probe) gets one.
+    down: Arc<AtomicBool>,
 }
 
 /// Which catalog this is, and its lake.
@@ -57,40 +71,44 @@ pub(super) struct Swap {
     pub garbage: Vec<Garbage>,
     /// The sequence number of the oldest snapshot that stays.
     pub oldest_sequence: i64,
+    /// Further statements for its transaction, such as a lease's fence.
+    pub also: Vec<Statement>,
 }
 
 impl Catalog {
-    /// Opens the SQLite catalog at `path`, or makes it.
-    pub fn open(path: &Path) -> Result<Self> {
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .busy_timeout(PATIENCE)
-            .disable_statement_logging();
-        // SQLite has one writer at a time, and a queue is fairer than its retries.
-        let pool = SqlitePoolOptions::new().max_connections(1).acquire_timeout(PATIENCE).test_before_acquire(false);
-        let open = async move {
-            let pool = pool.connect_with(options).await?;
-            let mut change = pool.begin().await?;
-            change.execute("CREATE TABLE IF NOT EXISTS needle_format (version BIGINT NOT NULL)").await?;
-            let format = sqlx::query_scalar("SELECT version FROM needle_format").fetch_optional(&mut *change).await?;
-            if format.is_none() {
-                change.execute(include_str!("catalog.sql")).await?;
-            }
-            change.commit().await.map(|()| (pool, format.unwrap_or(FORMAT)))
-        };
-        let name = format!("the catalog {}", path.display());
-        let (pool, format) = block_on(open).map_err(|error| Error::Catalog(format!("cannot open {name}: {error}")))?;
-        check_format(name, format, FORMAT).map(|()| Catalog { pool })
-    }
-
-    pub(super) fn run<T: Send + 'static, F>(&self, work: impl FnOnce(SqlitePool) -> F) -> Result<T>
+    pub(super) fn run<T: Send + 'static, F>(&self, work: impl FnOnce(AnyPool) -> F) -> Result<T>
     where
         F: Future<Output = sqlx::Result<T>> + Send + 'static,
     {
-        block_on(work(self.pool.clone())).map_err(|error| Error::Catalog(format!("the catalog failed: {error}")))
+        if self.is_down() {
+            return Err(Error::Catalog("the catalog does not answer".into()));
+        }
+        self.attempt(work(self.pool.clone()))
+    }
+
+    fn attempt<T: Send + 'static>(&self, work: impl Future<Output = sqlx::Result<T>> + Send + 'static) -> Result<T> {
+        let outcome = block_on(async { tokio::time::timeout(PATIENCE, work).await });
+        match outcome.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
+            Err(sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed) => {
+                self.down.store(self.dialect.is_remote, Relaxed);
+                Err(Error::Catalog("the catalog does not answer".into()))
+            }
+            outcome => outcome.map_err(|error| Error::Catalog(format!("the catalog failed: {error}"))),
+        }
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
+    /// Tries a catalog that is down.
+    pub fn probe(&self) -> Result<()> {
+        if self.is_down() {
+            let pool = self.pool.clone();
+            self.attempt(async move { pool.execute("SELECT 1").await })?;
+            self.down.store(false, Relaxed);
+        }
+        Ok(())
     }
 
     pub fn owner(&self) -> Result<Option<Owner>> {
@@ -98,12 +116,14 @@ impl Catalog {
         Ok(self.run(|pool| async move { select.fetch_optional(&pool).await })?.map(|(id, lake)| Owner { id, lake }))
     }
 
+    /// Records `owner` unless there is one, and gives the one that there is.
     pub fn set_owner(&self, owner: Owner) -> Result<Owner> {
-        self.execute("INSERT INTO needle_lake VALUES ($1, $2)", [&owner.id, &owner.lake]).map(|_| owner)
+        self.execute("INSERT INTO needle_lake VALUES ($1, $2) ON CONFLICT DO NOTHING", [&owner.id, &owner.lake])?;
+        Ok(self.owner()?.unwrap_or(owner))
     }
 
     pub fn has_tables(&self) -> Result<bool> {
-        Ok(!self.texts("SELECT name FROM needle_tables LIMIT 1", [])?.is_empty())
+        Ok(!self.select::<(String,)>(Statement::new("SELECT name FROM needle_tables LIMIT 1"))?.is_empty())
     }
 
     pub fn count_tables(&self, tenant: &Tenant) -> Result<i64> {
@@ -113,67 +133,72 @@ impl Catalog {
 
     /// The configs of a tenant's tables, by name.
     pub fn configs(&self, tenant: &Tenant) -> Result<Vec<String>> {
-        self.texts("SELECT config FROM needle_tables WHERE tenant = $1 ORDER BY name", [&tenant.0])
+        self.by_name("SELECT name, config FROM needle_tables WHERE tenant = $1", tenant)
     }
 
     pub fn table_named(&self, tenant: &Tenant, name: &str) -> Result<Option<TableRow>> {
-        self.table_where("tenant = $1 AND name = $2", vec![tenant.to_string(), name.into()])
+        let select = Statement::new(format!("{SELECT_TABLE} WHERE tenant = $1 AND name = $2"));
+        if is_storable(name) { self.table_row(select.bind(&*tenant.0).bind(name)) } else { Ok(None) }
     }
 
     pub fn table(&self, uuid: Uuid) -> Result<Option<TableRow>> {
-        self.table_where("table_uuid = $1", vec![uuid.to_string()])
+        self.table_row(Statement::new(format!("{SELECT_TABLE} WHERE table_uuid = $1")).bind(uuid))
     }
 
-    fn table_where(&self, condition: &'static str, values: Vec<String>) -> Result<Option<TableRow>> {
-        self.run(|pool| async move {
-            let text = format!("{SELECT_TABLE} WHERE {condition}");
-            let select = values.into_iter().fold(sqlx::query_as(&text), |select, value| select.bind(value));
-            let row = |(uuid, tenant, name, config, metadata_location): (String, String, _, _, _)| {
-                let uuid = uuid.parse().map_err(|error| sqlx::Error::Decode(Box::new(error)))?;
-                Ok(TableRow { uuid, tenant: Tenant(tenant.into()), name, config, metadata_location })
-            };
-            select.fetch_optional(&pool).await?.map(row).transpose()
-        })
+    fn table_row(&self, select: Statement) -> Result<Option<TableRow>> {
+        let row = |(uuid, tenant, name, config, metadata_location): (String, String, _, _, _)| {
+            Ok(TableRow { uuid: parse_uuid(&uuid)?, tenant: Tenant(tenant.into()), name, config, metadata_location })
+        };
+        self.select(select)?.pop().map(row).transpose()
     }
 
-    pub fn create_table(&self, row: &TableRow) -> Result<()> {
+    /// Every table of every tenant.
+    pub fn table_uuids(&self) -> Result<Vec<Uuid>> {
+        let rows: Vec<(String,)> = self.select(Statement::new("SELECT table_uuid FROM needle_tables"))?;
+        rows.iter().map(|(uuid,)| parse_uuid(uuid)).collect()
+    }
+
+    /// The current metadata files of those of `tables` that exist.
+    pub fn metadata_locations(&self, tables: impl Iterator<Item = Uuid>) -> Result<HashMap<Uuid, String>> {
+        let (quoted, mut found): (Vec<_>, _) = (tables.map(|uuid| format!("'{uuid}'")).collect(), HashMap::new());
+        for list in quoted.chunks(UUIDS_AT_ONCE).map(|some| some.join(",")) {
+            // With no parameters, it takes one round trip and leaves no prepared statement behind.
+            let select =
+                format!("SELECT table_uuid, metadata_location FROM needle_tables WHERE table_uuid IN ({list})");
+            let rows: Vec<(String, String)> = self
+                .run(|pool| async move { pool.fetch_all(&*select).await?.iter().map(FromRow::from_row).collect() })?;
+            for (uuid, location) in rows {
+                found.insert(parse_uuid(&uuid)?, location);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Gives false if the name is taken.
+    pub fn create_table(&self, row: &TableRow) -> Result<bool> {
         let values = [&row.uuid.to_string(), &*row.tenant.0, &row.name, &row.config, &row.metadata_location];
-        self.execute("INSERT INTO needle_tables VALUES ($1, $2, $3, $4, $5)", values).map(drop)
+        Ok(self.execute("INSERT INTO needle_tables VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING", values)? > 0)
     }
 
-    /// Applies `swap` if the table is still where that starts, and says whether this call did.
+    /// Applies `swap` if the table is still where that starts and its fences hold, and says whether this call did.
     pub fn swap(&self, swap: &Swap) -> Result<bool> {
         const MOVE: &str = "UPDATE needle_tables SET metadata_location = $1, config = $2 \
                             WHERE table_uuid = $3 AND metadata_location = $4";
         const FREE: &str = "UPDATE needle_garbage SET needed_by_sequence = NULL \
                             WHERE table_uuid = $1 AND needed_by_sequence < $2";
-        let Swap { from, to, garbage, oldest_sequence } = swap.clone();
-        self.run(|pool| async move {
-            let (mut change, uuid) = (pool.begin().await?, to.uuid.to_string());
-            let update = sqlx::query(MOVE).bind(to.metadata_location).bind(to.config).bind(&uuid).bind(from);
-            if update.execute(&mut *change).await?.rows_affected() == 0 {
-                return change.rollback().await.map(|()| false);
-            }
-            for garbage in garbage {
-                add_garbage(&mut change, &uuid, garbage).await?;
-            }
-            sqlx::query(FREE).bind(&uuid).bind(oldest_sequence).execute(&mut *change).await?;
-            change.commit().await.map(|()| true)
-        })
+        let Swap { from, to, garbage, oldest_sequence, also } = swap.clone();
+        let update = Statement::new(MOVE).bind(to.metadata_location).bind(to.config).bind(to.uuid).bind(from);
+        let mut statements = vec![update.required()];
+        statements.extend(also.into_iter().chain(add_garbage(to.uuid, &garbage)));
+        statements.push(Statement::new(FREE).bind(to.uuid).bind(oldest_sequence));
+        self.transact(statements)
     }
 
     /// Forgets a table, and leaves its `folder` to be deleted.
     pub fn drop_table(&self, uuid: Uuid, folder: Garbage) -> Result<()> {
-        self.run(|pool| async move {
-            let (mut change, uuid) = (pool.begin().await?, uuid.to_string());
-            for delete in
-                ["DELETE FROM needle_tables WHERE table_uuid = $1", "DELETE FROM needle_garbage WHERE table_uuid = $1"]
-            {
-                sqlx::query(delete).bind(&uuid).execute(&mut *change).await?;
-            }
-            add_garbage(&mut change, &uuid, folder).await?;
-            change.commit().await
-        })
+        let delete = |from| Statement::new(format!("DELETE FROM {from} WHERE table_uuid = $1")).bind(uuid);
+        let deletes = ["needle_tables", "needle_garbage", "needle_turns", "needle_barriers"].map(delete);
+        self.transact(deletes.into_iter().chain(add_garbage(uuid, &[folder])).collect()).map(drop)
     }
 
     /// Some of the paths that may be deleted at `now_ms`, oldest first.
@@ -185,22 +210,15 @@ impl Catalog {
 
     /// Forgets the paths that were `deleted`, and puts off those that `failed` until `retry_ms`.
     pub fn settle_garbage(&self, deleted: Vec<String>, failed: Vec<String>, retry_ms: i64) -> Result<()> {
-        self.run(|pool| async move {
-            let mut change = pool.begin().await?;
-            for path in deleted {
-                sqlx::query("DELETE FROM needle_garbage WHERE path = $1").bind(path).execute(&mut *change).await?;
-            }
-            for path in failed {
-                let put_off = sqlx::query("UPDATE needle_garbage SET due_ms = $1 WHERE path = $2");
-                put_off.bind(retry_ms).bind(path).execute(&mut *change).await?;
-            }
-            change.commit().await
-        })
+        let forget = |path| Statement::new("DELETE FROM needle_garbage WHERE path = $1").bind(path);
+        let put_off =
+            |path| Statement::new("UPDATE needle_garbage SET due_ms = $1 WHERE path = $2").bind(retry_ms).bind(path);
+        self.transact(deleted.into_iter().map(forget).chain(failed.into_iter().map(put_off)).collect()).map(drop)
     }
 
     /// A tenant's templates as JSON, by name.
     pub fn templates(&self, tenant: &Tenant) -> Result<Vec<String>> {
-        self.texts("SELECT template FROM needle_templates WHERE tenant = $1 ORDER BY name", [&tenant.0])
+        self.by_name("SELECT name, template FROM needle_templates WHERE tenant = $1", tenant)
     }
 
     pub fn put_template(&self, tenant: &Tenant, name: &str, template: &str) -> Result<()> {
@@ -211,23 +229,39 @@ impl Catalog {
 
     /// Says whether there was one.
     pub fn delete_template(&self, tenant: &Tenant, name: &str) -> Result<bool> {
-        Ok(self.execute("DELETE FROM needle_templates WHERE tenant = $1 AND name = $2", [&tenant.0, name])? > 0)
+        const DELETE: &str = "DELETE FROM needle_templates WHERE tenant = $1 AND name = $2";
+        Ok(is_storable(name) && self.execute(DELETE, [&tenant.0, name])? > 0)
     }
 
     /// Gives the number of rows that changed.
     pub(super) fn execute<const N: usize>(&self, statement: &'static str, values: [&str; N]) -> Result<u64> {
-        let query = values.into_iter().fold(sqlx::query(statement), |query, value| query.bind(value.to_owned()));
-        self.run(|pool| async move { Ok(query.execute(&pool).await?.rows_affected()) })
+        self.change(values.into_iter().fold(Statement::new(statement), Statement::bind))
     }
 
-    fn texts<const N: usize>(&self, select: &'static str, values: [&str; N]) -> Result<Vec<String>> {
-        let query = values.into_iter().fold(sqlx::query_scalar(select), |query, value| query.bind(value.to_owned()));
-        self.run(|pool| async move { query.fetch_all(&pool).await })
+    /// Sorted here, since Postgres would follow its locale.
+    fn by_name(&self, select: &'static str, tenant: &Tenant) -> Result<Vec<String>> {
+        let mut rows: Vec<(String, String)> = self.select(Statement::new(select).bind(&*tenant.0))?;
+        rows.sort_unstable();
+        Ok(rows.into_iter().map(|(_, json)| json).collect())
     }
 }
 
-async fn add_garbage(connection: &mut SqliteConnection, uuid: &str, garbage: Garbage) -> sqlx::Result<()> {
-    let insert = sqlx::query("INSERT INTO needle_garbage VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
-    let insert = insert.bind(garbage.path).bind(uuid).bind(garbage.due_ms).bind(garbage.needed_by);
-    insert.execute(connection).await.map(drop)
+/// Postgres refuses a NUL, even in a comparison.
+fn is_storable(text: &str) -> bool {
+    !text.contains('\0')
+}
+
+pub(super) fn parse_uuid(text: &str) -> Result<Uuid> {
+    text.parse().map_err(|error| Error::unreadable("an id in the catalog", error))
+}
+
+/// Many rows to a statement, since each statement is a round trip while the table's row is locked.
+fn add_garbage(table: Uuid, garbage: &[Garbage]) -> impl Iterator<Item = Statement> {
+    garbage.chunks(64).map(move |some| {
+        let rows: Vec<_> =
+            (0..some.len()).map(|n| format!("(${}, $1, ${}, ${})", 3 * n + 2, 3 * n + 3, 3 * n + 4)).collect();
+        let insert =
+            Statement::new(format!("INSERT INTO needle_garbage VALUES {} ON CONFLICT DO NOTHING", rows.join(", ")));
+        some.iter().fold(insert.bind(table), |insert, row| insert.bind(&row.path).bind(row.due_ms).bind(row.needed_by))
+    })
 }

@@ -11,13 +11,13 @@ use needle::parts::FragmentPart;
 use needle::store::Location;
 use needle::{Error, Result};
 use parking_lot::MutexGuard;
-use wal::Position;
 
-use super::catalog::{Garbage, Swap, TableRow};
+use super::catalog::{Garbage, Statement, Swap, TableRow};
 use super::committed::{Committed, TOTAL_FILES};
 use super::error::iceberg_failed;
 use super::layout::Staged;
 use super::manifests::Manifests;
+use super::metadata::Positions;
 use super::shape::Shape;
 use super::table::Table;
 use super::{Shared, keys, metadata, millis, now_ms};
@@ -28,14 +28,16 @@ const MOST_SNAPSHOTS: usize = 100;
 /// What a commit changes.
 #[derive(Default)]
 pub(super) struct Change {
-    /// New data files, and the WAL position that their rows reach to.
+    /// New data files, and how far each WAL is committed with them.
     pub files: Vec<DataFile>,
-    pub position: Option<Position>,
+    pub positions: Option<Positions>,
     /// All of the table's fragments from now on. With these, the commit makes a snapshot.
     pub parts: Option<Vec<FragmentPart>>,
     pub shape: Option<Arc<Shape>>,
     /// The files written for it.
     pub staged: Staged,
+    /// Further statements for the catalog's transaction.
+    pub also: Vec<Statement>,
 }
 
 /// A commit that lacks only the catalog's word.
@@ -81,7 +83,7 @@ impl<'a> Committer<'a> {
 
     /// Brings the table up to date with the outcome of its proposal, and says whether that is the current version.
     fn settle(&mut self) -> Result<bool> {
-        let Shared { catalog, wal, root, .. } = self.shared;
+        let Shared { catalog, wal, .. } = self.shared;
         let Some(proposal) = &mut *self.unsettled else { return Ok(true) };
         let files = std::mem::take(&mut proposal.files);
         let ours = &proposal.swap.to;
@@ -92,8 +94,7 @@ impl<'a> Committer<'a> {
         }
         match current {
             Some(_) if landed => self.table.install(proposal.next.clone(), wal.id()),
-            Some(row) => self.table.install(Arc::new(Committed::load(root.stores(), row)?), wal.id()),
-            None => self.shared.forget(self.table),
+            row => self.shared.follow(self.table, row)?,
         }
         *self.unsettled = None;
         self.shared.room.freed();
@@ -112,9 +113,7 @@ impl<'a> Committer<'a> {
         if change.shape.is_some() {
             builder = builder.add_current_schema(metadata::schema(&shape)?).map_err(&failed)?;
         }
-        if let Some(position) = change.position {
-            let mut positions = base.positions.clone();
-            positions.advance(&self.shared.wal, position);
+        if let Some(positions) = &change.positions {
             builder = builder.set_properties(positions.to_properties()).map_err(&failed)?;
         }
         if let Some(drafted) = &drafted {
@@ -131,7 +130,13 @@ impl<'a> Committer<'a> {
         let config = serde_json::json!(shape.config).to_string();
         let row = TableRow { config, metadata_location: to.to_string(), ..base.row.clone() };
         let oldest_sequence = built.metadata.snapshots().map(|snapshot| snapshot.sequence_number()).min().unwrap_or(0);
-        let swap = Swap { from: base.row.metadata_location.clone(), to: row.clone(), garbage, oldest_sequence };
+        let swap = Swap {
+            from: base.row.metadata_location.clone(),
+            to: row.clone(),
+            garbage,
+            oldest_sequence,
+            also: change.also,
+        };
 
         let mut next = Committed::new(to.stores(), row, shape, &built.metadata)?;
         if let Some((drafted, parts)) = drafted.zip(change.parts) {

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
 use needle::parts::FragmentPart;
 use needle::{Error, Result};
-use parking_lot::Mutex;
+use uuid::Uuid;
+use wal::Position;
 
+use super::catalog::Statement;
 use super::commit::{Change, Committer};
+use super::committed::Committed;
 use super::data_file::DataFiles;
 use super::error::wal_failed;
 use super::layout::Staged;
@@ -21,13 +25,41 @@ use super::{Lake, Shared, keys};
 /// While commits follow each other with no gap, the WAL is trimmed this often.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 
+/// Who commits a WAL's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drain {
+    /// The process that took them.
+    Local,
+    /// Whichever compacting process claims their mirrored segments.
+    Claim,
+}
+
+impl Drain {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Drain::Local => "local",
+            Drain::Claim => "claim",
+        }
+    }
+}
+
+/// The stretch of a WAL that some rows are: all of their table's, from its last commit on.
+pub(super) struct Stretch {
+    pub wal: Uuid,
+    pub end: Position,
+    /// No frame of an earlier epoch will be read again.
+    pub oldest_epoch: u64,
+    /// What shows that this process may commit them.
+    pub fences: Vec<Statement>,
+}
+
 impl Lake {
     /// Makes every acknowledged row durable, those of [`CommitMode::Auto`](super::CommitMode::Auto) too.
     pub fn sync(&self) -> Result<()> {
         self.shared.wal.sync().map_err(wal_failed)
     }
 
-    /// Commits every buffered row, if this process commits at all. For the end of a process.
+    /// Commits every buffered row, if this process commits at all, and tells the barriers that wait for them.
     pub fn flush(&self) -> Result<()> {
         let shared = &*self.shared;
         self.sync()?;
@@ -36,7 +68,7 @@ impl Lake {
         }
         let outcome = shared.drain_all();
         shared.open_tables().iter().for_each(|table| drop(table.merged.lock().take()));
-        outcome.and(shared.wal.trim().map_err(wal_failed))
+        outcome.and(shared.wal.trim().map_err(wal_failed)).and_then(|()| shared.report(false))
     }
 }
 
@@ -56,9 +88,13 @@ impl Shared {
             }
             if self.schedule.done(&table) || trimmed.elapsed() > TRIM_EVERY {
                 trimmed = Instant::now();
-                self.wal.trim().unwrap_or_else(|error| tracing::warn!("cannot trim the write-ahead log: {error}"));
+                self.trim_log();
             }
         }
+    }
+
+    pub(super) fn trim_log(&self) {
+        self.wal.trim().unwrap_or_else(|error| tracing::warn!("cannot trim the write-ahead log: {error}"));
     }
 
     /// How many tables are committed at once. A commit mostly waits, and on a store for much longer.
@@ -68,14 +104,7 @@ impl Shared {
 
     /// Commits the rows of every table. One that fails does not stop the others.
     pub(super) fn drain_all(&self) -> Result<()> {
-        let (tables, outcome) = (Mutex::new(self.open_tables()), Mutex::new(Ok(())));
-        let work = || {
-            for table in std::iter::from_fn(|| tables.lock().pop()) {
-                self.drain(&table).unwrap_or_else(|error| *outcome.lock() = Err(error));
-            }
-        };
-        std::thread::scope(|scope| (0..self.drain_threads()).for_each(|_| _ = scope.spawn(work)));
-        outcome.into_inner()
+        self.for_each(self.open_tables(), |table| self.drain(table))
     }
 
     /// Waits until every row so far is synced or lost. Acknowledged rows are committed either way.
@@ -85,29 +114,78 @@ impl Shared {
 
     /// Commits the rows that `table` has now.
     pub(super) fn drain(&self, table: &Arc<Table>) -> Result<()> {
-        let committer = Committer::begin(self, table)?;
-        self.settle_log();
-        let frozen = {
-            let State { committed, buffer } = &mut *table.state.lock();
-            buffer.freeze(&committed.shape)
-        };
-        let Some((chunks, position)) = frozen else { return Ok(()) };
-        // Rows that needed no fsync may have come since. A position is recorded only once the WAL is past it for good.
-        self.settle_log();
+        let _draining = table.draining.lock();
+        loop {
+            // A commit whose outcome is unknown may hold some of them.
+            drop(Committer::begin(self, table)?);
+            self.settle_log();
+            let (base, frozen) = {
+                let State { committed, buffer } = &mut *table.state.lock();
+                (committed.clone(), buffer.freeze(&committed.shape))
+            };
+            let Some((chunks, end)) = frozen else { return Ok(()) };
+            // Rows that needed no fsync may have come since. A position is recorded only once the WAL is past it for good.
+            self.settle_log();
+            let batches: Vec<_> = chunks.iter().map(|chunk| &chunk.rows).collect();
+            let (wal, oldest_epoch) = (self.wal.id(), self.wal.oldest_epoch());
+            if self.append_rows(
+                table,
+                &base,
+                &batches,
+                Some(Stretch { wal, end, oldest_epoch, fences: vec![self.heartbeat()] }),
+            )? {
+                return Ok(());
+            }
+        }
+    }
 
-        let base = committer.base.clone();
-        let mut parts = base.parts().inspect_err(|error| self.readers.notice(table, &base, error))?.to_vec();
-        let (batches, mut staged) = (chunks.iter().map(|chunk| &chunk.rows).collect::<Vec<_>>(), Staged::default());
-        let files = DataFiles { table: &base.folder, shape: &base.shape, batches: &batches, encoders: &self.encoders };
-        let files = files.write(&mut staged)?;
-        parts.extend(keys::build(&base.folder, &base.shape, &files.iter().collect::<Vec<_>>(), &mut staged)?);
-        take_merged(table, &mut parts, &mut staged);
-        committer.commit(Change { files, position: Some(position), parts: Some(parts), shape: None, staged })?;
+    /// Commits rows that are in no WAL. After a failure they may or may not be in the table.
+    pub(super) fn commit_rows(&self, table: &Arc<Table>, batches: &[RecordBatch]) -> Result<()> {
+        let base = table.committed();
+        let batches: Vec<_> = batches.iter().map(|batch| base.shape.conform(batch)).collect();
+        self.append_rows(table, &base, &batches.iter().collect::<Vec<_>>(), None).map(drop)
+    }
 
-        self.counts.commits.fetch_add(1, Relaxed);
-        self.counts.committed_rows.fetch_add(batches.iter().map(|batch| batch.num_rows() as u64).sum(), Relaxed);
-        self.readers.ask(Job::Merge(table.clone()));
-        Ok(())
+    /// Writes and commits `batches`, which have the shape of `base`. A lost race writes no data file again.
+    ///
+    /// Gives false, having done nothing, if their WAL has been committed further than it was in `base`.
+    pub(super) fn append_rows(
+        &self,
+        table: &Arc<Table>,
+        base: &Committed,
+        batches: &[&RecordBatch],
+        stretch: Option<Stretch>,
+    ) -> Result<bool> {
+        let mut written = Staged::default();
+        let files = DataFiles { table: &base.folder, shape: &base.shape, batches, encoders: &self.encoders };
+        let files = files.write(&mut written)?;
+        let listed: Vec<_> = files.iter().collect();
+        let new_parts = keys::build(&base.folder, &base.shape, &listed, &mut written)?;
+
+        let landed = self.commit_in_turn(table, base, written, |latest| {
+            let mut change = Change { files: files.clone(), ..Change::default() };
+            if let Some(Stretch { wal, end, oldest_epoch, fences }) = &stretch {
+                if latest.positions.last(*wal) != base.positions.last(*wal) {
+                    return Ok(None);
+                }
+                change.positions.insert(latest.positions.clone()).advance(*wal, *end, *oldest_epoch);
+                change.also.clone_from(fences);
+            }
+            let mut parts = latest.parts().inspect_err(|error| self.readers.notice(table, latest, error))?.to_vec();
+            if latest.shape.keyed.keys == base.shape.keyed.keys {
+                parts.extend_from_slice(&new_parts);
+            } else {
+                parts.extend(keys::build(&latest.folder, &latest.shape, &listed, &mut change.staged)?);
+            }
+            take_merged(table, &mut parts, &mut change.staged);
+            Ok(Some(Change { parts: Some(parts), ..change }))
+        })?;
+        if landed {
+            self.counts.commits.fetch_add(1, Relaxed);
+            self.counts.committed_rows.fetch_add(batches.iter().map(|batch| batch.num_rows() as u64).sum(), Relaxed);
+            self.readers.ask(Job::Merge(table.clone()));
+        }
+        Ok(landed)
     }
 }
 

@@ -6,9 +6,9 @@ use formats::ingest::{EVENTS, IndexConfig, TRACES, Template, check_index_id};
 use uuid::Uuid;
 
 use super::catalog::{Garbage, TableRow};
-use super::commit::{Change, Committer};
+use super::commit::Change;
 use super::committed::{Committed, parse_stored};
-use super::layout::table_folder;
+use super::layout::{Staged, table_folder};
 use super::shape::Shape;
 use super::table::Table;
 use super::upkeep::Reindexed;
@@ -19,11 +19,13 @@ const MOST_INDEXES: i64 = 10_000;
 impl Lake {
     /// Makes an empty index.
     pub fn create_index(&self, tenant: &Tenant, config: IndexConfig) -> Result<()> {
+        let exists = Error::Conflict(format!("the index {} exists; change it with PUT", config.index_id));
+        self.shared.refresh_named(tenant, &config.index_id)?;
         let _naming = self.shared.naming.lock();
         if self.shared.find(tenant, &config.index_id)?.is_some() {
-            return Err(Error::Conflict(format!("the index {} exists; change it with PUT", config.index_id)));
+            return Err(exists);
         }
-        self.shared.create(tenant, config).map(drop)
+        self.shared.try_create(tenant, config)?.map(drop).ok_or(exists)
     }
 
     /// A tenant's indexes, by id.
@@ -37,7 +39,7 @@ impl Lake {
 
     /// Gives an index a new config. If its keys change, its rows are indexed again first, while writes go on.
     pub fn update_index(&self, tenant: &Tenant, config: IndexConfig) -> Result<()> {
-        let table = self.shared.table(tenant, &config.index_id)?;
+        let table = self.shared.current_table(tenant, &config.index_id)?;
         let before = table.committed();
         before.shape.config.check_update(&config)?;
         let shape = Shape::new(config, before.shape.keyed.seed)?;
@@ -47,19 +49,21 @@ impl Lake {
             reindexed.catch_up(&before, &shape)?;
         }
 
-        let committer = Committer::begin(&self.shared, &table)?;
-        let base = committer.base.clone();
-        base.shape.config.check_update(&shape.config)?;
-        if base.shape.config == shape.config {
-            return Ok(());
-        }
-        base.check_new_columns(&shape)?;
-        let change = if changes_keys(&base) { reindexed.into_change(&base, &shape)? } else { Change::default() };
-        match committer.commit(Change { shape: Some(shape), ..change }) {
+        let mut verdict = Ok(());
+        let committed = self.shared.commit_in_turn(&table, &before, Staged::default(), |base| {
+            verdict = base.check_update(&shape);
+            if verdict.is_err() || base.shape.config == shape.config {
+                return Ok(None);
+            }
+            let reindexed = std::mem::take(&mut reindexed);
+            let change = if changes_keys(base) { reindexed.into_change(base, &shape)? } else { Change::default() };
+            Ok(Some(Change { shape: Some(shape.clone()), ..change }))
+        });
+        match committed {
             Err(needle::Error::Conflict(_)) => {
                 Err(Error::Conflict("the index was changed or dropped meanwhile".into()))
             }
-            outcome => Ok(outcome?),
+            outcome => outcome.map_err(Error::from).and(verdict),
         }
     }
 
@@ -71,15 +75,11 @@ impl Lake {
         }
         let _naming = shared.naming.lock();
         // Its metadata is not read, so that a damaged table can be dropped.
-        let open = shared.open_table(tenant, index);
-        let uuid = match &open {
-            Some(table) => table.uuid,
-            None => shared.catalog.table_named(tenant, index)?.ok_or_else(|| no_index(index))?.uuid,
-        };
+        let uuid = shared.catalog.table_named(tenant, index)?.ok_or_else(|| no_index(index))?.uuid;
         let path = format!("{}/", table_folder(tenant, index, uuid));
         let due_ms = now_ms().saturating_add(millis(shared.options.drop_grace));
         shared.catalog.drop_table(uuid, Garbage { path, due_ms, needed_by: None })?;
-        if let Some(table) = open {
+        if let Some(table) = shared.open_table(tenant, index) {
             shared.forget(&table);
             // Writes to it are answered before its id can be used again. A failure is theirs to report.
             let _ = shared.wal.sync().and_then(|()| shared.wal.trim());
@@ -109,8 +109,9 @@ fn no_index(index: &str) -> Error {
 }
 
 impl Committed {
-    /// Iceberg lets no column take the name of a partition field.
-    fn check_new_columns(&self, shape: &Shape) -> Result<()> {
+    fn check_update(&self, shape: &Shape) -> Result<()> {
+        self.shape.config.check_update(&shape.config)?;
+        // Iceberg lets no column take the name of a partition field.
         match shape.schema().fields().find(&self.day_field) {
             Some(_) => Err(Error::Invalid(format!("{} names this index's partitions; choose another", self.day_field))),
             None => Ok(()),
@@ -123,11 +124,42 @@ impl Shared {
         self.tables.read().get(tenant)?.get(index).cloned()
     }
 
-    pub(super) fn open_tables(&self) -> Vec<Arc<Table>> {
-        self.tables.read().values().flat_map(|tables| tables.values().cloned()).collect()
+    pub(super) fn open_by_uuid(&self, uuid: Uuid) -> Option<Arc<Table>> {
+        self.tables_by_uuid.read().get(&uuid).cloned()
     }
 
+    pub(super) fn open_tables(&self) -> Vec<Arc<Table>> {
+        self.tables_by_uuid.read().values().cloned().collect()
+    }
+
+    /// An open table that may be read with no word from the catalog.
+    pub(super) fn followed_table(&self, tenant: &Tenant, index: &str) -> Option<Arc<Table>> {
+        self.open_table(tenant, index).filter(|_| self.is_following())
+    }
+
+    /// Opens a table if need be. It may lag other processes' commits by the metadata's time to live.
     pub(super) fn table(&self, tenant: &Tenant, index: &str) -> Result<Arc<Table>> {
+        self.followed_table(tenant, index).map_or_else(|| self.current_table(tenant, index), Ok)
+    }
+
+    pub(super) fn table_by_uuid(&self, uuid: Uuid) -> needle::Result<Option<Arc<Table>>> {
+        if let Some(table) = self.open_by_uuid(uuid) {
+            return Ok(Some(table));
+        }
+        let _naming = self.naming.lock();
+        match (self.open_by_uuid(uuid), self.catalog.table(uuid)?) {
+            (None, Some(row)) => Ok(Some(self.adopt(Committed::load(self.root.stores(), row)?))),
+            (open, _) => Ok(open),
+        }
+    }
+
+    fn refresh_named(&self, tenant: &Tenant, index: &str) -> Result<()> {
+        Ok(self.open_table(tenant, index).map_or(Ok(()), |table| self.refresh(&table))?)
+    }
+
+    /// The table that the catalog has under this name now, at its current version.
+    pub(super) fn current_table(&self, tenant: &Tenant, index: &str) -> Result<Arc<Table>> {
+        self.refresh_named(tenant, index)?;
         if let Some(table) = self.open_table(tenant, index) {
             return Ok(table);
         }
@@ -166,8 +198,17 @@ impl Shared {
         }
     }
 
-    /// The caller holds `naming`.
+    /// Makes a table, or opens the one that another process has just made. The caller holds `naming`.
     fn create(&self, tenant: &Tenant, config: IndexConfig) -> Result<Arc<Table>> {
+        let index = config.index_id.clone();
+        match self.try_create(tenant, config)? {
+            Some(table) => Ok(table),
+            None => self.find(tenant, &index)?.ok_or(Error::Replaced),
+        }
+    }
+
+    /// Gives `None` if the name is taken. The caller holds `naming`.
+    fn try_create(&self, tenant: &Tenant, config: IndexConfig) -> Result<Option<Arc<Table>>> {
         check_index_id(&config.index_id)?;
         if self.catalog.count_tables(tenant)? >= MOST_INDEXES {
             return Err(Error::Conflict(format!("a tenant has at most {MOST_INDEXES} indexes; drop one first")));
@@ -178,13 +219,19 @@ impl Shared {
         let (first, file) = (metadata::first(uuid, &folder, &shape)?, metadata::next_location(&folder, None)?);
         metadata::write(&file, &first)?;
         let row = TableRow { uuid, tenant: tenant.clone(), name, config: json, metadata_location: file.to_string() };
-        self.catalog.create_table(&row)?;
-        Ok(self.adopt(Committed::new(self.root.stores(), row, shape, &first)?))
+        if !self.catalog.create_table(&row)? {
+            drop(Staged::from(vec![file]));
+            return Ok(None);
+        }
+        Ok(Some(self.adopt(Committed::new(self.root.stores(), row, shape, &first)?)))
     }
 
+    /// Opens a table, in the place of a dropped one of its name.
     pub(super) fn adopt(&self, committed: Committed) -> Arc<Table> {
         let (tenant, name) = (committed.row.tenant.clone(), committed.row.name.clone());
+        self.open_table(&tenant, &name).inspect(|dropped| self.forget(dropped));
         let table = Table::new(committed, self.wal.id());
+        self.tables_by_uuid.write().insert(table.uuid, table.clone());
         self.tables.write().entry(tenant).or_default().insert(name, table.clone());
         table
     }
@@ -197,6 +244,7 @@ impl Shared {
         {
             tables.remove(&row.name);
         }
+        self.tables_by_uuid.write().remove(&table.uuid);
         table.discard();
         self.schedule.remove(table);
         self.room.freed();

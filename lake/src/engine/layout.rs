@@ -105,11 +105,14 @@ pub(super) fn claim(lake: &Location, catalog: &Catalog) -> Result<Location> {
     let _lock = lake.as_local().map(lock).transpose().map_err(|error| Error::io(lake, error))?;
     let foreign = || {
         Error::Settings(format!(
-            "the lake at {lake} belongs to another catalog; start with the --data-dir that it was made with, \
-             or give --lake an empty location"
+            "the lake at {lake} belongs to another catalog; start with the --lake-catalog or --data-dir that has it, \
+             move that catalog with `needle move-catalog`, or give --lake an empty location"
         ))
     };
-    let marker = location.read_all()?.map(|(bytes, _)| parse(&bytes, &location)).transpose()?;
+    // Read in the reverse of the order in which they are made, since other processes may be making them now.
+    let has_tables = catalog.has_tables()?;
+    let read_marker = || location.read_all()?.map(|(bytes, _)| parse(&bytes, &location)).transpose();
+    let marker = read_marker()?;
     let owner = match catalog.owner()? {
         Some(owner) => owner,
         None if marker.is_some() => return Err(foreign()),
@@ -126,16 +129,19 @@ pub(super) fn claim(lake: &Location, catalog: &Catalog) -> Result<Location> {
     match marker {
         Some(marker) if marker.catalog_id == owner.id => {}
         Some(_) => return Err(foreign()),
-        None if catalog.has_tables()? => {
+        None if has_tables => {
             return Err(Error::Settings(format!(
                 "the catalog has tables, but {location} is missing; mount or restore the lake, \
                  or use an empty --data-dir for a new one"
             )));
         }
         None => {
-            let marker = serde_json::json!(Marker { format: FORMAT, catalog_id: owner.id }).to_string();
-            let put = location.put_if(marker.into(), None);
-            put.map_err(|error| if matches!(error, Error::Conflict(_)) { foreign() } else { error })?;
+            let marker = serde_json::json!(Marker { format: FORMAT, catalog_id: owner.id.clone() }).to_string();
+            match location.put_if(marker.into(), None) {
+                Err(Error::Conflict(_)) if read_marker()?.is_some_and(|marker| marker.catalog_id == owner.id) => {}
+                Err(Error::Conflict(_)) => return Err(foreign()),
+                outcome => outcome?,
+            }
         }
     }
     Ok(recorded)

@@ -10,7 +10,7 @@ use needle::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
-use wal::{Position, Wal};
+use wal::Position;
 
 use super::error::iceberg_failed;
 use super::layout::{self, check_format, unique_name};
@@ -38,9 +38,9 @@ impl Positions {
         self.0.get(&wal)?.last_key_value().map(|(&epoch, &seq)| Position { epoch, seq })
     }
 
-    /// Records a commit of `wal` up to `position`, and forgets the epochs that are gone from it.
-    pub fn advance(&mut self, wal: &Wal, position: Position) {
-        let (epochs, oldest) = (self.0.entry(wal.id()).or_default(), wal.oldest_epoch());
+    /// Records a commit of `wal` up to `position`, and forgets its epochs before `oldest`.
+    pub fn advance(&mut self, wal: Uuid, position: Position, oldest: u64) {
+        let epochs = self.0.entry(wal).or_default();
         epochs.retain(|epoch, _| *epoch >= oldest);
         epochs.insert(position.epoch, position.seq);
     }
@@ -122,8 +122,17 @@ pub(super) fn first(uuid: Uuid, folder: &Location, shape: &Shape) -> Result<Tabl
 
 /// Where the metadata file after `previous` goes. Iceberg's readers expect a version number first.
 pub(super) fn next_location(folder: &Location, previous: Option<&Location>) -> Result<Location> {
-    let version = previous.and_then(|file| file.name().split('-').next()?.parse::<u64>().ok()).map_or(0, |n| n + 1);
+    let version = previous.and_then(|file| version(file.name())).map_or(0, |n| n + 1);
     folder.join(&format!("metadata/{version:05}-{}.metadata.json", unique_name()))
+}
+
+fn version(file: &str) -> Option<u64> {
+    file.rsplit('/').next()?.split('-').next()?.parse().ok()
+}
+
+/// Whether one metadata file of a table was committed after another.
+pub(super) fn is_later(file: &str, than: &str) -> bool {
+    version(file) > version(than)
 }
 
 pub(super) fn read(file: &Location) -> Result<TableMetadata> {

@@ -19,12 +19,15 @@ mod committed;
 mod data_file;
 mod drain;
 mod error;
+mod follow;
 mod indexes;
 mod keys;
 mod layout;
 mod manifests;
 mod metadata;
 mod open;
+mod recheck;
+mod registry;
 mod schedule;
 mod shape;
 mod table;
@@ -32,6 +35,7 @@ mod tenants;
 #[cfg(test)]
 mod tests;
 mod time_order;
+mod turn;
 mod upkeep;
 mod view;
 
@@ -48,6 +52,7 @@ use parking_lot::{Mutex, RwLock};
 use wal::Wal;
 
 pub use self::append::{CommitMode, Target};
+pub use self::drain::Drain;
 pub use self::error::{Error, Result};
 pub use self::layout::Tenant;
 pub use self::tenants::Caller;
@@ -58,8 +63,18 @@ pub use self::view::{Status, View};
 pub struct Options {
     /// The folder or object-store prefix that holds the tables.
     pub lake: Location,
-    /// The local folder of the WAL and the catalog.
+    /// The local folder of the WAL.
     pub data_dir: PathBuf,
+    /// The URL of a catalog that processes share. With `None`, this one has its own in `data_dir`.
+    pub catalog: Option<String>,
+    /// How long a process that has stopped keeps the work that it took.
+    pub lease: Duration,
+    /// How late other processes' commits may show.
+    pub metadata_ttl: Duration,
+    /// Where sealed segments of the WAL are copied to.
+    pub mirror: Option<Location>,
+    /// Who commits the WAL's rows.
+    pub drain: Drain,
     /// The WAL's settings. Its `buffer_bytes` bounds the uncommitted rows.
     pub wal: wal::Options,
     /// How often buffered rows are committed. With `None`, this process commits none.
@@ -108,12 +123,17 @@ struct Shared {
     root: Location,
     catalog: catalog::Catalog,
     wal: Wal,
+    /// Names this start of the process.
+    run: String,
+    standing: registry::Standing,
     /// Held to open, create or drop a table.
     naming: Mutex<()>,
     /// Held from a WAL append until its rows are in their buffers, which keeps each buffer in WAL order.
     appending: Mutex<()>,
     /// The tables that have been used, by tenant and name.
     tables: RwLock<HashMap<Tenant, HashMap<String, Arc<table::Table>>>>,
+    tables_by_uuid: RwLock<HashMap<uuid::Uuid, Arc<table::Table>>>,
+    rechecks: recheck::Rechecks,
     schedule: schedule::Schedule,
     room: append::Room,
     /// Encodes Parquet, so that no lookup queues behind that.
@@ -138,11 +158,31 @@ struct Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.schedule.stop();
+        self.shared.rechecks.stop();
         self.shared.readers.ask(upkeep::Job::Stop);
         for thread in self.threads.drain(..) {
             // A panic has been reported where it happened.
             let _ = thread.join();
         }
+    }
+}
+
+impl Shared {
+    /// Whether other processes may change the catalog.
+    fn shares_catalog(&self) -> bool {
+        self.options.catalog.is_some()
+    }
+
+    /// Does `work` on several of `items` at once. One that fails does not stop the others.
+    fn for_each<T: Send>(&self, items: Vec<T>, work: impl Fn(&T) -> needle::Result<()> + Sync) -> needle::Result<()> {
+        let (threads, items, outcome) = (items.len().min(self.drain_threads()), Mutex::new(items), Mutex::new(Ok(())));
+        let work = || {
+            for item in std::iter::from_fn(|| items.lock().pop()) {
+                work(&item).unwrap_or_else(|error| *outcome.lock() = Err(error));
+            }
+        };
+        std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+        outcome.into_inner()
     }
 }
 

@@ -12,13 +12,14 @@ use wal::{Replay, Wal};
 
 use super::append::Room;
 use super::buffer::Arrival;
-use super::catalog::Catalog;
+use super::catalog::{self, Catalog};
 use super::chunk::Chunk;
 use super::committed::Committed;
 use super::error::wal_failed;
+use super::recheck::Rechecks;
 use super::schedule::{Schedule, Urgency};
 use super::view::Readers;
-use super::{Lake, Options, Shared, Tenant, Workers, layout};
+use super::{Drain, Lake, Options, Shared, Tenant, Workers, layout};
 
 impl Options {
     /// The defaults, for a lake at `lake` with its WAL and catalog in `data_dir`.
@@ -26,6 +27,11 @@ impl Options {
         Options {
             lake,
             data_dir,
+            catalog: None,
+            lease: Duration::from_secs(120),
+            metadata_ttl: Duration::from_secs(1),
+            mirror: None,
+            drain: Drain::Local,
             wal: wal::Options::default(),
             commit_every: Some(Duration::from_secs(5)),
             sweep_every: Some(Duration::from_secs(5)),
@@ -36,6 +42,10 @@ impl Options {
             index_cache_bytes: 256 << 20,
         }
     }
+
+    pub(super) fn catalog_url(&self) -> String {
+        self.catalog.clone().unwrap_or_else(|| catalog::url_in(&self.data_dir))
+    }
 }
 
 impl Lake {
@@ -43,15 +53,20 @@ impl Lake {
     pub fn open(options: Options) -> Result<Lake> {
         let failed = |error| Error::io(&options.lake, std::io::Error::other(error));
         let (wal, replay) = Wal::open(&options.data_dir.join("wal"), options.wal.clone()).map_err(wal_failed)?;
-        let catalog = Catalog::open(&options.data_dir.join("catalog.sqlite"))?;
+        let catalog = Catalog::open(&options.catalog_url())?;
+        let (questions, unanswered) = mpsc::channel();
         let (jobs, asked) = mpsc::channel();
         let shared = Arc::new(Shared {
             root: layout::claim(&options.lake, &catalog)?,
             catalog,
             wal,
+            run: layout::unique_name(),
+            standing: Default::default(),
             naming: Default::default(),
             appending: Default::default(),
             tables: Default::default(),
+            tables_by_uuid: Default::default(),
+            rechecks: Rechecks::new(questions),
             schedule: Schedule::new(options.commit_every.unwrap_or_default(), options.wal.buffer_bytes),
             room: Room::new(options.wal.buffer_bytes),
             encoders: rayon::ThreadPoolBuilder::new()
@@ -63,6 +78,7 @@ impl Lake {
             options,
         });
         shared.replay(replay)?;
+        shared.register()?;
         for built_in in [EVENTS, TRACES] {
             let unusable = |_| Error::Settings(format!("cannot open the table {built_in}; the log says why"));
             shared.table(&Tenant::default(), built_in).map_err(unusable)?;
@@ -73,7 +89,12 @@ impl Lake {
         if let Some(every) = shared.options.sweep_every {
             workers.spawn("needle-sweep", move |shared| shared.sweep_until_stopped(every))?;
         }
+        workers.spawn("needle-follow", Shared::follow_until_stopped)?;
+        if shared.shares_catalog() {
+            workers.spawn("needle-recheck", move |shared| shared.recheck_until_stopped(unanswered))?;
+        }
         if shared.options.commit_every.is_some() {
+            workers.spawn("needle-report", Shared::report_until_stopped)?;
             (0..shared.drain_threads()).try_for_each(|_| workers.spawn("needle-drain", Shared::drain_until_stopped))?;
         }
         Ok(Lake { shared, _workers: Arc::new(workers) })

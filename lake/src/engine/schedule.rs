@@ -28,6 +28,7 @@ struct Queue {
     waiting_bytes: u64,
     busy: HashSet<Uuid>,
     next_round: Instant,
+    nudged: bool,
     stopping: bool,
 }
 
@@ -51,8 +52,14 @@ pub(super) enum Urgency {
 impl Schedule {
     pub fn new(every: Duration, buffer_bytes: u64) -> Self {
         let (waiting, busy) = Default::default();
-        let queue =
-            Mutex::new(Queue { waiting, waiting_bytes: 0, busy, next_round: Instant::now() + every, stopping: false });
+        let queue = Mutex::new(Queue {
+            waiting,
+            waiting_bytes: 0,
+            busy,
+            next_round: Instant::now() + every,
+            nudged: false,
+            stopping: false,
+        });
         Schedule { queue, work: Condvar::new(), stopped: Condvar::new(), every, high_water: buffer_bytes / 2 }
     }
 
@@ -126,6 +133,19 @@ impl Schedule {
         let mut queue = self.queue.lock();
         self.stopped.wait_while_for(&mut queue, |queue| !queue.stopping, time);
         !queue.stopping
+    }
+
+    /// The same, but it ends at a [nudge](Self::nudge) too. For one thread.
+    pub fn sleep_unless_nudged(&self, time: Duration) -> bool {
+        let mut queue = self.queue.lock();
+        self.stopped.wait_while_for(&mut queue, |queue| !queue.stopping && !queue.nudged, time);
+        queue.nudged = false;
+        !queue.stopping
+    }
+
+    pub fn nudge(&self) {
+        self.queue.lock().nudged = true;
+        self.stopped.notify_all();
     }
 
     pub fn stop(&self) {

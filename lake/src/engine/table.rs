@@ -14,10 +14,15 @@ use super::chunk::Chunk;
 use super::commit::Proposal;
 use super::committed::Committed;
 use super::layout::Staged;
+use super::metadata;
 use super::shape::Shape;
 
 pub(super) struct Table {
     pub uuid: Uuid,
+    /// Held while buffered rows are written and committed.
+    pub draining: Mutex<()>,
+    /// Held while this process waits for the table's next commit, and makes it.
+    pub turn: Mutex<()>,
     /// Held for a whole commit. It keeps a commit whose outcome is not known yet.
     pub committing: Mutex<Option<Proposal>>,
     /// A merged fragment that waits for the next commit.
@@ -52,6 +57,8 @@ impl Table {
     pub fn new(committed: Committed, wal: Uuid) -> Arc<Self> {
         Arc::new(Table {
             uuid: committed.row.uuid,
+            draining: Mutex::default(),
+            turn: Mutex::default(),
             committing: Mutex::default(),
             merged: Mutex::default(),
             damaged_at: Mutex::default(),
@@ -78,16 +85,20 @@ impl Table {
         buffer.push(arrival, current);
     }
 
-    /// Moves to `next`, and in the same step drops the buffered rows that it holds.
+    /// Moves to `next` unless it is there or past it, and in the same step drops the buffered rows that it holds.
     pub fn install(&self, next: Arc<Committed>, wal: Uuid) {
         let (mut state, position) = (self.state.lock(), next.positions.last(wal));
-        position.into_iter().for_each(|position| state.buffer.release(position));
+        let State { committed, buffer } = &mut *state;
+        if !metadata::is_later(&next.row.metadata_location, &committed.row.metadata_location) {
+            return;
+        }
+        position.into_iter().for_each(|position| buffer.release(position, &committed.shape));
         if !Arc::ptr_eq(&next.shape, &state.committed.shape) {
             state.buffer.reshape(&next.shape);
         }
         state.committed = next;
         drop(state);
-        self.progress.send_modify(|progress| progress.committed = position);
+        self.progress.send_modify(|progress| progress.committed = progress.committed.max(position));
     }
 
     /// Discards the buffered rows of a table that is gone. No append may be under way.

@@ -110,7 +110,7 @@ impl Lake {
 
     /// The same if the table is open already. It does not block.
     pub fn known_view(&self, tenant: &Tenant, index: &str) -> Option<View> {
-        self.shared.open_table(tenant, index).map(|table| self.view_of(table))
+        self.shared.followed_table(tenant, index).map(|table| self.view_of(table))
     }
 
     fn view_of(&self, table: Arc<Table>) -> View {

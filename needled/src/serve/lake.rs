@@ -1,14 +1,13 @@
 //! `needled --lake`: its flags, its listeners, its start and its end.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::{Args, ValueEnum};
 use lake::engine::{Lake, Options, Stats};
 use needle::Cache;
-use needle::store::Stores;
 
+use super::cluster::{ClusterFlags, Place};
 use super::{Daemon, Signals};
 use crate::api::{Indexes, LookupApi};
 use crate::auth::AuthFlags;
@@ -26,9 +25,8 @@ const LAST_COMMIT: Duration = Duration::from_secs(15);
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Lake")]
 pub struct LakeFlags {
-    /// The local folder for the WAL and the catalog; required with a URL [default: <LAKE>/_needle]
-    #[arg(long, value_name = "DIR", requires = "lake")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
 
     /// What this process does
     #[arg(long, value_delimiter = ',', default_value = "ingest,query,compact", ignore_case = true, requires = "lake")]
@@ -67,6 +65,9 @@ pub struct LakeFlags {
     snapshot_retain_secs: Duration,
 
     #[command(flatten)]
+    cluster: ClusterFlags,
+
+    #[command(flatten)]
     ingest: IngestFlags,
 
     #[command(flatten)]
@@ -87,7 +88,7 @@ fn some_bytes(text: &str) -> Result<u64, &'static str> {
     flags::bytes(text).and_then(|bytes| if bytes > 0 { Ok(bytes) } else { Err("give more than 0 bytes") })
 }
 
-fn delay(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn delay(text: &str) -> Result<Duration, &'static str> {
     if text.parse() == Ok(0.0) { Ok(Duration::ZERO) } else { flags::seconds(text) }
 }
 
@@ -151,9 +152,7 @@ impl Daemon {
     }
 
     fn lake_options(&self, lake: &str) -> anyhow::Result<Options> {
-        let (flags, lake) = (&self.lake_flags, Stores::default().locate(lake)?);
-        let data_dir = flags.data_dir.clone().or_else(|| Some(lake.as_local()?.join("_needle")));
-        let data_dir = data_dir.context("a lake on an object store needs --data-dir, a local folder for its WAL")?;
+        let flags = &self.lake_flags;
         let mut options = Options {
             commit_every: flags.roles.contains(&Role::Ingest).then_some(flags.commit_secs),
             sweep_every: flags.roles.contains(&Role::Compact).then_some(flags.sweep_secs),
@@ -162,10 +161,10 @@ impl Daemon {
             auto_create: flags.auto_create,
             cache: Cache::new(self.cache_bytes),
             index_cache_bytes: self.index_cache_bytes,
-            ..Options::new(lake, std::path::absolute(data_dir)?)
+            ..flags.place.options(lake)?
         };
         options.wal.buffer_bytes = flags.wal_buffer_bytes;
-        Ok(options)
+        flags.cluster.apply(options)
     }
 }
 
@@ -175,7 +174,7 @@ async fn close(lake: Lake, hurry: impl Future) -> anyhow::Result<()> {
     tokio::task::spawn_blocking(move || synced.sync()).await??;
     let left = "the next start commits what is left in the WAL";
     tokio::select! {
-        flushed = tokio::task::spawn_blocking(move || lake.flush()) => {
+        flushed = tokio::task::spawn_blocking(move || lake.close()) => {
             flushed?.unwrap_or_else(|error| tracing::warn!("cannot commit: {error}; {left}"));
         }
         _ = tokio::time::timeout(LAST_COMMIT, hurry) => tracing::warn!("not waiting for the last commit; {left}"),

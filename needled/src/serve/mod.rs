@@ -1,5 +1,7 @@
 //! The daemon: its flags, its start and its end.
 
+#[cfg(feature = "lake")]
+pub mod cluster;
 mod keeper;
 #[cfg(feature = "lake")]
 mod lake;

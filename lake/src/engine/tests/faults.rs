@@ -5,9 +5,6 @@ use wal::fake::{FakeDisk, Fault};
 
 use super::*;
 
-const REFUSE_COMMITS: &str = "CREATE TRIGGER down BEFORE UPDATE ON needle_tables BEGIN SELECT RAISE(FAIL, 'down'); END";
-const ALLOW_COMMITS: &str = "DROP TRIGGER down";
-
 fn on_fake_disk() -> (Fixture, FakeDisk) {
     let disk = FakeDisk::new();
     (Fixture::with(|options| options.wal.disk = Arc::new(disk.clone())), disk)
@@ -16,9 +13,9 @@ fn on_fake_disk() -> (Fixture, FakeDisk) {
 /// A lake with ids 0 and 1 in a commit that the catalog has not answered.
 fn with_unknown_outcome(lake: Fixture) -> (Fixture, catalog::Swap) {
     lake.write(0..2);
-    lake.sql(REFUSE_COMMITS);
+    lake.refuse("UPDATE", "needle_tables");
     lake.lake.flush().unwrap_err();
-    lake.sql(ALLOW_COMMITS);
+    lake.allow("needle_tables");
     let table = lake.lake.shared.open_table(&tenant(), "orders").unwrap();
     let swap = table.committing.lock().as_ref().unwrap().swap.clone();
     (lake, swap)
@@ -65,10 +62,10 @@ fn f7_a_commit_that_cannot_write_publishes_nothing_and_leaves_nothing() {
 #[test]
 fn f7_a_failed_commit_is_tried_again_unasked() {
     let lake = Fixture::with(|options| options.commit_every = Some(Duration::from_millis(5)));
-    lake.sql(REFUSE_COMMITS);
+    lake.refuse("UPDATE", "needle_tables");
     lake.write(0..2);
     eventually("a commit fails", || lake.lake.stats().failed_commits > 0);
-    lake.sql(ALLOW_COMMITS);
+    lake.allow("needle_tables");
     eventually("one works", || lake.view().status().wal_rows == 0);
     assert_eq!(all_ids(&lake.view()), up_to(2));
 }
@@ -149,10 +146,8 @@ fn f13_a_request_that_is_applied_after_a_restart_is_not_appended_again() {
     let lake = lake.restart(|options| options.commit_every = None);
     assert!(lake.lake.shared.catalog.swap(&swap).unwrap());
     lake.write(2..3);
-    assert!(matches!(lake.lake.shared.drain_all(), Err(needle::Error::Conflict(_))));
-    assert_eq!((in_files(&lake.view()), all_ids(&lake.view())), (up_to(2), up_to(3)));
     lake.lake.shared.drain_all().unwrap();
-    assert_eq!(in_files(&lake.view()), up_to(3));
+    assert_eq!((in_files(&lake.view()), all_ids(&lake.view())), (up_to(3), up_to(3)));
 }
 
 #[test]
@@ -171,7 +166,7 @@ fn f14_every_file_is_in_place_and_the_log_is_kept_before_the_pointer_moves() {
 }
 
 #[test]
-fn writes_and_lookups_go_on_while_the_catalog_is_down() {
+fn writes_go_on_while_the_catalog_is_down_and_so_do_lookups_unless_it_is_shared() {
     let lake = Fixture::new();
     lake.commit(0..1);
     lake.lake
@@ -183,7 +178,11 @@ fn writes_and_lookups_go_on_while_the_catalog_is_down() {
         })
         .unwrap();
     lake.write(1..2);
-    assert_eq!(all_ids(&lake.view()), up_to(2));
+    // What others commit meanwhile could not be followed.
+    match lake.lake.view(&tenant(), "orders") {
+        Ok(view) => assert_eq!((all_ids(&view), &lake.options.catalog), (up_to(2), &None)),
+        Err(error) => assert!(error.status() == 503 && lake.options.catalog.is_some()),
+    }
     let failures =
         [lake.lake.check_catalog(), lake.target("unknown").map(drop), lake.lake.drop_index(&tenant(), "orders")];
     assert_eq!(failures.map(|outcome| outcome.unwrap_err().status()), [503; 3]);
@@ -222,7 +221,7 @@ fn a_later_format_is_refused() {
     drop(lake);
     let refusal = || Lake::open(options.clone()).err().unwrap().to_string();
     assert!(refusal().contains("needle-lake.json has format 2"));
-    let catalog = catalog::Catalog::open(&options.data_dir.join("catalog.sqlite")).unwrap();
-    catalog.execute("UPDATE needle_format SET version = 2", []).unwrap();
-    assert!(refusal().contains("catalog.sqlite has format 2"));
+    let catalog = catalog::Catalog::open(&options.catalog_url()).unwrap();
+    catalog.execute("UPDATE needle_format SET version = 3", []).unwrap();
+    assert!(refusal().contains("has format 3"));
 }

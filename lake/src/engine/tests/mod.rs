@@ -1,6 +1,7 @@
 //! Tests of the lake through its API. Dropping a [`Lake`] stands for a crash, since it commits nothing.
 
 mod ageing;
+mod catalogs;
 mod faults;
 mod indexes;
 mod rows;
@@ -53,7 +54,9 @@ fn tenant() -> Tenant {
 
 fn options(folder: &TempDir, lake: &str, data: &str) -> Options {
     let lake = Stores::with_options([]).locate(folder.path().join(lake).to_str().unwrap()).unwrap();
-    Options { commit_every: Some(HOUR), sweep_every: None, ..Options::new(lake, folder.path().join(data)) }
+    let defaults = Options::new(lake, folder.path().join(data));
+    let catalog = catalogs::postgres_for(&defaults.data_dir);
+    Options { commit_every: Some(HOUR), sweep_every: None, metadata_ttl: HOUR, catalog, ..defaults }
 }
 
 /// Rows with the key `a` and these ids, each `step` microseconds later than the one before.

@@ -1,0 +1,72 @@
+//! Making sure, before a write is acknowledged, that no other process has dropped its table.
+//!
+//! One thread asks the catalog for all who wait, as one fsync serves them all. A write is only ever answered by a
+//! question that was put after it arrived. While the catalog gives no answer, writes do not wait for one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::table::Table;
+use super::{Error, Result, Shared};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Rechecks {
+    /// `None` stops the thread.
+    questions: Sender<Option<Question>>,
+    unanswered: AtomicBool,
+}
+
+pub(super) struct Question {
+    tables: Vec<Arc<Table>>,
+    answered: oneshot::Sender<()>,
+}
+
+impl Rechecks {
+    pub fn new(questions: Sender<Option<Question>>) -> Self {
+        Rechecks { questions, unanswered: AtomicBool::new(false) }
+    }
+
+    pub fn stop(&self) {
+        // There is no thread if nobody listens.
+        let _ = self.questions.send(None);
+    }
+
+    /// Fails with [`Error::Replaced`] if one of `tables` is gone.
+    pub async fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
+        let (answered, answer) = oneshot::channel();
+        let asked = self.questions.send(Some(Question { tables: tables.into(), answered })).is_ok();
+        if asked && !self.unanswered.load(Relaxed) && tokio::time::timeout(PATIENCE, answer).await.is_err() {
+            self.unanswered.store(true, Relaxed);
+        }
+        if tables.iter().any(|table| table.is_dropped()) { Err(Error::Replaced) } else { Ok(()) }
+    }
+}
+
+impl Shared {
+    /// The work of the thread that asks.
+    pub(super) fn recheck_until_stopped(&self, questions: Receiver<Option<Question>>) {
+        while let Some(group) = questions.recv().ok().and_then(|first| group(first, &questions)) {
+            let tables: HashMap<_, _> =
+                group.iter().flat_map(|question| &question.tables).map(|table| (table.uuid, table)).collect();
+            let ask = || self.catalog.metadata_locations(tables.keys().copied());
+            // One failure may be no more than a connection that the server has closed.
+            let current = ask().or_else(|_| ask());
+            if let Ok(current) = &current {
+                tables.values().filter(|table| !current.contains_key(&table.uuid)).for_each(|table| self.forget(table));
+            }
+            self.rechecks.unanswered.store(self.catalog.is_down(), Relaxed);
+            group.into_iter().for_each(|question| _ = question.answered.send(()));
+        }
+    }
+}
+
+fn group(first: Option<Question>, rest: &Receiver<Option<Question>>) -> Option<Vec<Question>> {
+    std::iter::once(first).chain(rest.try_iter()).collect()
+}

@@ -1,0 +1,175 @@
+//! The catalog's list of the WALs that may hold uncommitted rows, and the barriers that wait for them.
+//!
+//! A WAL is listed before it takes a write, and until it closes with none left. A barrier has a row for each WAL that
+//! is listed when it is raised, which that WAL deletes after committing the table. No clock has a part in it.
+//!
+//! A retired WAL holds up no barrier, so its rows may be ones that have been deleted since. It commits nothing, and
+//! keeps its files, until an operator decides.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use needle::{Error, Result};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::catalog::{Catalog, Statement, parse_uuid};
+use super::{Lake, Shared};
+
+const POLL_EVERY: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Where this process's WAL stands.
+#[derive(Default)]
+pub(super) struct Standing {
+    /// Held while the catalog is told of it.
+    reporting: Mutex<()>,
+    closed: AtomicBool,
+    retired: AtomicBool,
+}
+
+impl Standing {
+    /// Why it takes no more writes, if so.
+    pub fn refusal(&self) -> Option<&'static str> {
+        let retired =
+            self.retired.load(Relaxed).then_some("this server's write-ahead log is retired; write to another");
+        retired.or(self.closed.load(Relaxed).then_some("the server is shutting down; try again shortly"))
+    }
+}
+
+/// Raises the barrier `id`: each WAL that is listed now must commit the rows that it has for `table`.
+pub(super) fn barrier(id: &str, table: Uuid) -> Statement {
+    const RAISE: &str = "INSERT INTO needle_barriers SELECT $1, wal_id, $2 FROM needle_wals WHERE retired_ms IS NULL";
+    Statement::new(RAISE).bind(id).bind(table)
+}
+
+impl Catalog {
+    /// Whether all rows that were acknowledged before the barrier `id` was raised are committed, or given up.
+    pub fn barrier_passed(&self, id: &str) -> Result<bool> {
+        const WAITING: &str = "SELECT wal_id FROM needle_barriers JOIN needle_wals USING (wal_id) \
+                               WHERE barrier_id = $1 AND retired_ms IS NULL LIMIT 1";
+        Ok(self.select::<(String,)>(Statement::new(WAITING).bind(id))?.is_empty())
+    }
+}
+
+impl Lake {
+    /// Refuses further writes, commits the rest, and takes the WAL off the catalog's list. For the end of a process.
+    pub fn close(&self) -> Result<()> {
+        let shared = &*self.shared;
+        let in_order = shared.appending.lock();
+        shared.standing.closed.store(true, Relaxed);
+        drop(in_order);
+        self.flush()?;
+        let _reporting = shared.standing.reporting.lock();
+        if shared.options.commit_every.is_none() || shared.standing.retired.load(Relaxed) {
+            return Ok(());
+        }
+        shared.deregister()
+    }
+}
+
+impl Shared {
+    /// Lists this WAL or notes that it is alive. It fails its transaction if the WAL is retired.
+    pub(super) fn heartbeat(&self) -> Statement {
+        const BEAT: &str = "INSERT INTO needle_wals VALUES ($1, $2, $3, $4, $now, NULL) ON CONFLICT (wal_id) \
+            DO UPDATE SET data_dir = excluded.data_dir, mirror = excluded.mirror, drain = excluded.drain, \
+                seen_ms = excluded.seen_ms \
+            WHERE needle_wals.retired_ms IS NULL";
+        let options = &self.options;
+        let beat = Statement::new(BEAT).bind(self.wal.id()).bind(options.data_dir.display().to_string());
+        beat.bind(options.mirror.as_ref().map(ToString::to_string)).bind(options.drain.name()).required()
+    }
+
+    /// Settles this WAL's place on the list, once it has been replayed.
+    pub(super) fn register(&self) -> Result<()> {
+        let (id, has_rows) = (self.wal.id(), self.wal.held_bytes() > 0);
+        if !has_rows {
+            // With nothing to commit, it is past every barrier, and has no rows that a retirement could concern.
+            self.deregister()?;
+        }
+        if (has_rows || self.options.commit_every.is_some()) && self.catalog.change(self.heartbeat())? == 0 {
+            return Err(self.retired_error(id));
+        }
+        Ok(())
+    }
+
+    fn deregister(&self) -> Result<()> {
+        let deletes = ["DELETE FROM needle_wals WHERE wal_id = $1", "DELETE FROM needle_barriers WHERE wal_id = $1"];
+        self.catalog.transact(deletes.map(|delete| Statement::new(delete).bind(self.wal.id())).into()).map(drop)
+    }
+
+    fn retired_error(&self, id: Uuid) -> Error {
+        Error::Settings(format!(
+            "the write-ahead log {id} was retired, and delete tasks have not waited for its uncommitted rows; \
+             to keep them, run `needle retire-wal --undo {id}`, start again and resubmit those tasks; \
+             to give them up, move {} away",
+            self.options.data_dir.join("wal").display()
+        ))
+    }
+
+    /// Has this process look for new barriers now.
+    pub(super) fn wake_registry(&self) {
+        self.schedule.nudge();
+    }
+
+    /// The work of the thread that answers barriers.
+    pub(super) fn report_until_stopped(&self) {
+        let (mut pause, mut beaten, mut failing) = (POLL_EVERY, Instant::now(), false);
+        while self.schedule.sleep_unless_nudged(pause) {
+            let beat = beaten.elapsed() > self.options.lease / 3;
+            let outcome = self.report(beat);
+            if let Some(error) = outcome.as_ref().err().filter(|_| !failing) {
+                tracing::warn!("cannot commit for delete tasks; will try again: {error}");
+            }
+            failing = outcome.is_err();
+            pause = if failing { RETRY_AFTER } else { POLL_EVERY };
+            if beat && !failing {
+                beaten = Instant::now();
+            }
+        }
+    }
+
+    /// Answers the barriers that wait for this WAL, after a heartbeat if `beat`.
+    pub(super) fn report(&self, beat: bool) -> Result<()> {
+        const OWED: &str = "SELECT retired_ms, barrier_id, table_uuid FROM needle_wals \
+                            LEFT JOIN needle_barriers USING (wal_id) WHERE wal_id = $1";
+        let _reporting = self.standing.reporting.lock();
+        if self.standing.refusal().is_some() {
+            return Ok(());
+        }
+        let rows: Vec<(Option<i64>, Option<String>, Option<String>)> =
+            self.catalog.select(Statement::new(OWED).bind(self.wal.id()))?;
+        if rows.iter().any(|(retired_ms, ..)| retired_ms.is_some()) {
+            self.withdraw();
+            return Ok(());
+        }
+        if beat || rows.is_empty() {
+            self.catalog.change(self.heartbeat())?;
+        }
+        let mut owed = HashMap::<_, Vec<_>>::new();
+        for (id, table) in rows.into_iter().filter_map(|(_, id, table)| id.zip(table)) {
+            owed.entry(parse_uuid(&table)?).or_default().push(id);
+        }
+        self.for_each(owed.into_iter().collect(), |(table, ids)| self.pass(*table, ids))
+    }
+
+    fn pass(&self, table: Uuid, barriers: &[String]) -> Result<()> {
+        if let Some(table) = self.open_by_uuid(table) {
+            self.drain(&table)?;
+            self.trim_log();
+        }
+        let delete =
+            Statement::new("DELETE FROM needle_barriers WHERE wal_id = $1 AND barrier_id = $2").bind(self.wal.id());
+        self.catalog.transact(barriers.iter().map(|id| delete.clone().bind(id)).collect()).map(drop)
+    }
+
+    /// Stops taking, showing and committing rows. Their holds are not released, so they stay in the log.
+    fn withdraw(&self) {
+        tracing::error!("{}", self.retired_error(self.wal.id()));
+        let _in_order = self.appending.lock();
+        self.standing.retired.store(true, Relaxed);
+        self.open_tables().iter().for_each(|table| table.state.lock().buffer = Default::default());
+    }
+}
