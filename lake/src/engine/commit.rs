@@ -3,7 +3,7 @@
 //! A move whose outcome is unknown is kept with its files, and repeated until the catalog answers. No other commit
 //! starts before that, so rows are never appended twice.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::spec::{DataFile, MAIN_BRANCH, ManifestFile, Operation, Snapshot, Summary, TableMetadata};
@@ -16,6 +16,7 @@ use super::catalog::{Garbage, Statement, Swap, TableRow};
 use super::committed::{Committed, TOTAL_FILES};
 use super::error::iceberg_failed;
 use super::layout::Staged;
+use super::maintenance::agenda;
 use super::manifests::Manifests;
 use super::metadata::Positions;
 use super::shape::Shape;
@@ -31,6 +32,12 @@ pub(super) struct Change {
     /// New data files, and how far each WAL is committed with them.
     pub files: Vec<DataFile>,
     pub positions: Option<Positions>,
+    pub removed: Removed,
+    /// What its snapshot is called, unless it only adds files or only changes fragments.
+    pub operation: Option<Operation>,
+    /// Further entries for its snapshot's summary, and for the table's properties.
+    pub summary: HashMap<String, String>,
+    pub properties: HashMap<String, String>,
     /// All of the table's fragments from now on. With these, the commit makes a snapshot.
     pub parts: Option<Vec<FragmentPart>>,
     pub shape: Option<Arc<Shape>>,
@@ -38,6 +45,16 @@ pub(super) struct Change {
     pub staged: Staged,
     /// Further statements for the catalog's transaction.
     pub also: Vec<Statement>,
+}
+
+/// The data files that a commit takes out.
+#[derive(Default)]
+pub(super) struct Removed {
+    pub paths: Arc<HashSet<Arc<str>>>,
+    /// The manifests that have them.
+    pub manifests: HashSet<String>,
+    pub rows: u64,
+    pub bytes: u64,
 }
 
 /// A commit that lacks only the catalog's word.
@@ -108,8 +125,9 @@ impl<'a> Committer<'a> {
         let old = metadata::read(&from)?;
         let drafted = change.parts.is_some().then(|| self.draft(&old, &shape, &mut change)).transpose()?;
 
-        let expired = drafted.as_ref().map(|_| self.expired(&old)).unwrap_or_default();
+        let expired = self.expired(&old);
         let mut builder = old.into_builder(Some(base.row.metadata_location.clone())).remove_snapshots(&expired);
+        builder = builder.set_properties(change.properties).map_err(&failed)?;
         if change.shape.is_some() {
             builder = builder.add_current_schema(metadata::schema(&shape)?).map_err(&failed)?;
         }
@@ -130,6 +148,7 @@ impl<'a> Committer<'a> {
         let config = serde_json::json!(shape.config).to_string();
         let row = TableRow { config, metadata_location: to.to_string(), ..base.row.clone() };
         let oldest_sequence = built.metadata.snapshots().map(|snapshot| snapshot.sequence_number()).min().unwrap_or(0);
+        change.also.push(agenda::changed(&row, &self.shared.options, now_ms()));
         let swap = Swap {
             from: base.row.metadata_location.clone(),
             to: row.clone(),
@@ -153,21 +172,23 @@ impl<'a> Committer<'a> {
         let (base, parts) = (&*self.base, change.parts.as_deref().unwrap_or_default());
         let snapshot_id = (rand::random::<u64>() >> 1) as i64;
         let mut summary = keys::write_list(&base.folder, shape, parts, &mut change.staged)?;
-        summary.extend(totals(base, &change.files));
+        summary.extend(totals(base, &change.files, &change.removed));
+        summary.extend(std::mem::take(&mut change.summary));
 
         let (list, staged) = (base.manifests()?.to_vec(), &mut change.staged);
         let mut manifests = Manifests { table: &base.folder, metadata: old, snapshot_id, list, staged };
-        let mut retired = manifests.merge()?;
-        manifests.add(&change.files)?;
+        let mut retired = manifests.change(&change.removed, &change.files)?;
         let (manifest_list, manifests) = manifests.write_list()?;
 
+        retired.extend(change.removed.paths.iter().map(|path| path.to_string()));
         retired.extend(base.snapshot.iter().map(|snapshot| snapshot.manifest_list().to_owned()));
         retired.extend(base.summary(keys::LIST).map(String::from));
         // A list that is damaged cannot say which fragments it had.
         for part in base.parts().unwrap_or_default().iter().filter(|old| parts.iter().all(|part| part.id != old.id)) {
             retired.push(part.location(&keys::folder(&base.folder)?)?.to_string());
         }
-        let operation = if change.files.is_empty() { Operation::Replace } else { Operation::Append };
+        let usual = if change.files.is_empty() { Operation::Replace } else { Operation::Append };
+        let operation = change.operation.take().unwrap_or(usual);
         let snapshot = Snapshot::builder()
             .with_snapshot_id(snapshot_id)
             .with_parent_snapshot_id(old.current_snapshot_id())
@@ -181,7 +202,7 @@ impl<'a> Committer<'a> {
         Ok(Drafted { snapshot, manifests, retired })
     }
 
-    /// The snapshots to leave out when one more is added. The current one always stays, as the new one's parent.
+    /// The snapshots to leave out, so that there is room for one more. The current one always stays.
     fn expired(&self, old: &TableMetadata) -> Vec<i64> {
         let cutoff = now_ms().saturating_sub(millis(self.shared.options.snapshot_retention));
         let mut newest_first: Vec<_> = old.snapshots().collect();
@@ -200,14 +221,19 @@ impl<'a> Committer<'a> {
     }
 }
 
-/// The standard counts of a snapshot that adds `files` to `base`.
-fn totals(base: &Committed, files: &[DataFile]) -> HashMap<String, String> {
-    let added = [
-        ("added-data-files", TOTAL_FILES, files.len() as u64),
-        ("added-records", "total-records", files.iter().map(DataFile::record_count).sum()),
-        ("added-files-size", "total-files-size", files.iter().map(DataFile::file_size_in_bytes).sum()),
+/// The standard counts of a snapshot that adds some files to `base`, and takes others out.
+fn totals(base: &Committed, added: &[DataFile], removed: &Removed) -> HashMap<String, String> {
+    let (rows, bytes) = (added.iter().map(DataFile::record_count), added.iter().map(DataFile::file_size_in_bytes));
+    let kinds = [
+        (["added-data-files", "deleted-data-files", TOTAL_FILES], added.len() as u64, removed.paths.len() as u64),
+        (["added-records", "deleted-records", "total-records"], rows.sum(), removed.rows),
+        (["added-files-size", "removed-files-size", "total-files-size"], bytes.sum(), removed.bytes),
     ];
-    let counts = added.into_iter().flat_map(|(name, total, count)| [(name, count), (total, base.total(total) + count)]);
-    let none = ["total-delete-files", "total-position-deletes", "total-equality-deletes"].map(|name| (name, 0));
-    counts.chain(none).map(|(name, count)| (name.into(), count.to_string())).collect()
+    let mut counts =
+        Vec::from(["total-delete-files", "total-position-deletes", "total-equality-deletes"].map(|name| (name, 0)));
+    for ([added, removed, total], more, fewer) in kinds {
+        counts.extend([(added, more), (total, base.total(total) + more - fewer)]);
+        counts.extend((fewer > 0).then_some((removed, fewer)));
+    }
+    counts.into_iter().map(|(name, count)| (name.into(), count.to_string())).collect()
 }

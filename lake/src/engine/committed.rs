@@ -16,6 +16,10 @@ use super::shape::Shape;
 use super::{keys, manifests};
 
 pub(super) const TOTAL_FILES: &str = "total-data-files";
+/// The table property that counts collections of orphans.
+pub(super) const COLLECTIONS: &str = "needle.collections";
+/// The table property that is `true` while fragments may hold the hashes of deleted keys.
+pub(super) const SCRUB_DUE: &str = "needle.scrub-due";
 
 pub(super) struct Committed {
     pub row: TableRow,
@@ -27,6 +31,10 @@ pub(super) struct Committed {
     /// The name of its partition field.
     pub day_field: String,
     pub updated_ms: i64,
+    /// When the oldest snapshot was replaced, unless it is the only one.
+    pub first_replaced_ms: Option<i64>,
+    pub collections: u64,
+    pub scrub_due: bool,
     pub positions: Positions,
     pub manifests: OnceLock<Vec<ManifestFile>>,
     pub parts: OnceLock<Vec<FragmentPart>>,
@@ -43,8 +51,14 @@ impl Committed {
     }
 
     pub fn new(stores: &Stores, row: TableRow, shape: Arc<Shape>, metadata: &TableMetadata) -> Result<Self> {
+        let property = |name| metadata.properties().get(name).map(String::as_str);
+        let mut times: Vec<_> = metadata.snapshots().map(|snapshot| snapshot.timestamp_ms()).collect();
+        times.sort_unstable();
         Ok(Committed {
             shape,
+            first_replaced_ms: times.get(1).copied(),
+            collections: property(COLLECTIONS).and_then(|count| count.parse().ok()).unwrap_or(0),
+            scrub_due: property(SCRUB_DUE) == Some("true"),
             folder: stores.locate_literal(metadata.location())?,
             snapshot: metadata.current_snapshot().cloned(),
             schema_id: metadata.current_schema_id(),
@@ -70,7 +84,7 @@ impl Committed {
 
     pub fn manifests(&self) -> Result<&[ManifestFile]> {
         once(&self.manifests, || match &self.snapshot {
-            Some(snapshot) => manifests::read_list(&self.folder.join(snapshot.manifest_list())?),
+            Some(snapshot) => manifests::read_list(&self.folder, snapshot),
             None => Ok(Vec::new()),
         })
     }

@@ -1,4 +1,4 @@
-//! Writing buffered rows as Parquet files, and describing each for a manifest.
+//! Writing rows as Parquet files, and describing each for a manifest.
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
@@ -13,17 +13,19 @@ use needle::write::{WriteOptions, Writer};
 use needle::{Error, Result};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
+use tempfile::NamedTempFile;
 
-use super::layout::{Staged, unique_name};
+use super::layout::Staged;
+use super::maintenance::level::Level;
 use super::metadata::{BY_DAY, BY_TIME, UNPARTITIONED};
 use super::shape::Shape;
-use super::time_order::{self, Row};
+use super::time_order::{self, DAY_MICROS, Row};
 
 /// Rows of more days than this go to one unpartitioned file, so that bad clocks cannot make a flood of tiny ones.
 const MOST_DAYS: usize = 8;
-const ROW_GROUP_ROWS: usize = 128 << 10;
+pub(super) const ROW_GROUP_ROWS: usize = 128 << 10;
 /// The size in memory at which a row group ends sooner.
-const ROW_GROUP_BYTES: usize = 32 << 20;
+pub(super) const ROW_GROUP_BYTES: usize = 32 << 20;
 
 /// Writes the data files of one commit.
 pub(super) struct DataFiles<'a> {
@@ -50,28 +52,10 @@ impl DataFiles<'_> {
     }
 
     fn write_file(&self, day: Option<i32>, rows: &[Row], staged: &mut Staged) -> Result<DataFile> {
-        let date = day.and_then(|_| DateTime::from_timestamp_micros(rows.first()?.micros));
-        let folder = date.map_or("mixed".into(), |time| time.date_naive().to_string());
-        let location = staged.add(self.table.join(&format!("data/{folder}/{}.parquet", unique_name()))?);
-        let failed = |error: &dyn std::error::Error| Error::io(&location, io::Error::other(error.to_string()));
-
-        let schema = CopySchema::of_fields(self.shape.schema().fields()).map_err(|error| failed(&error))?;
-        let options = WriteOptions::new(self.shape.keyed.time.iter().map(|time| time.column.clone()).collect());
-        let mut out = BufWriter::with_capacity(256 << 10, location.temp_file()?);
-        let mut writer = Writer::new(&location, &mut out, &schema, options)?;
-        let gather = |rows: &&[Row]| time_order::gather(self.batches, rows).map_err(|error| failed(&error));
-        self.encoders.install(|| writer.write_row_groups(&self.row_groups(rows), gather))?;
-        let footer = writer.finish()?;
-        let size = out.flush().and_then(|()| out.get_ref().as_file().metadata()).map_err(|error| failed(&error))?.len();
-        location.put_file(out.into_parts().0)?;
-
-        let mut file = DataFileBuilder::default();
-        file.content(DataContentType::Data).file_format(DataFileFormat::Parquet).file_path(location.to_string());
-        file.partition(day.map(Literal::date).map(Some).into_iter().collect::<Struct>());
-        file.partition_spec_id(if day.is_some() { BY_DAY } else { UNPARTITIONED }).sort_order_id(BY_TIME);
-        file.record_count(rows.len() as u64).file_size_in_bytes(size);
-        self.add_statistics(&footer, &mut file);
-        file.build().map_err(|error| failed(&error))
+        let failed = |error| Error::io(self.table, io::Error::other(error));
+        let gather = |rows: &&[Row]| time_order::gather(self.batches, rows).map_err(failed);
+        let file = NewFile { table: self.table, shape: self.shape, day, level: Level::default() };
+        file.write(staged, |writer| self.encoders.install(|| writer.write_row_groups(&self.row_groups(rows), gather)))
     }
 
     fn row_groups<'r>(&self, rows: &'r [Row]) -> Vec<&'r [Row]> {
@@ -86,6 +70,47 @@ impl DataFiles<'_> {
             }
         }
         groups
+    }
+}
+
+/// One data file to write.
+pub(super) struct NewFile<'a> {
+    pub table: &'a Location,
+    pub shape: &'a Shape,
+    /// Absent if its rows are of several days.
+    pub day: Option<i32>,
+    pub level: Level,
+}
+
+impl NewFile<'_> {
+    /// Durably writes the rows that `fill` gives, which are in time order.
+    pub fn write(
+        &self,
+        staged: &mut Staged,
+        fill: impl FnOnce(&mut Writer<&mut BufWriter<NamedTempFile>>) -> Result<()>,
+    ) -> Result<DataFile> {
+        let day = self.day;
+        let date = day.and_then(|day| DateTime::from_timestamp_micros(i64::from(day).checked_mul(DAY_MICROS)?));
+        let folder = date.map_or("mixed".into(), |time| time.date_naive().to_string());
+        let location = staged.add(self.table.join(&format!("data/{folder}/{}", self.level.file_name()))?);
+        let failed = |error: &dyn std::error::Error| Error::io(&location, io::Error::other(error.to_string()));
+
+        let schema = CopySchema::of_fields(self.shape.schema().fields()).map_err(|error| failed(&error))?;
+        let options = WriteOptions::new(self.shape.keyed.time.iter().map(|time| time.column.clone()).collect());
+        let mut out = BufWriter::with_capacity(256 << 10, location.temp_file()?);
+        let mut writer = Writer::new(&location, &mut out, &schema, options)?;
+        fill(&mut writer)?;
+        let footer = writer.finish()?;
+        let size = out.flush().and_then(|()| out.get_ref().as_file().metadata()).map_err(|error| failed(&error))?.len();
+        location.put_file(out.into_parts().0)?;
+
+        let mut file = DataFileBuilder::default();
+        file.content(DataContentType::Data).file_format(DataFileFormat::Parquet).file_path(location.to_string());
+        file.partition(day.map(Literal::date).map(Some).into_iter().collect::<Struct>());
+        file.partition_spec_id(if day.is_some() { BY_DAY } else { UNPARTITIONED }).sort_order_id(BY_TIME);
+        file.record_count(footer.row_groups().iter().map(|group| group.num_rows() as u64).sum());
+        self.add_statistics(&footer, file.file_size_in_bytes(size));
+        file.build().map_err(|error| failed(&error))
     }
 
     fn add_statistics(&self, footer: &ParquetMetaData, file: &mut DataFileBuilder) {

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use needle::parts::FragmentPart;
 use needle::{Error, Result};
 use uuid::Uuid;
 use wal::Position;
@@ -19,7 +18,7 @@ use super::error::wal_failed;
 use super::layout::Staged;
 use super::schedule::Urgency;
 use super::table::{State, Table};
-use super::upkeep::Job;
+use super::upkeep::{Job, take_merged};
 use super::{Lake, Shared, keys};
 
 /// While commits follow each other with no gap, the WAL is trimmed this often.
@@ -177,7 +176,7 @@ impl Shared {
             } else {
                 parts.extend(keys::build(&latest.folder, &latest.shape, &listed, &mut change.staged)?);
             }
-            take_merged(table, &mut parts, &mut change.staged);
+            take_merged(table, latest, &mut parts, &mut change.staged);
             Ok(Some(Change { parts: Some(parts), ..change }))
         })?;
         if landed {
@@ -186,15 +185,5 @@ impl Shared {
             self.readers.ask(Job::Merge(table.clone()));
         }
         Ok(landed)
-    }
-}
-
-/// Puts the table's merged fragment in the place of those it was made from, if they are all still there.
-fn take_merged(table: &Table, parts: &mut Vec<FragmentPart>, staged: &mut Staged) {
-    let Some(merged) = table.merged.lock().take() else { return };
-    if merged.replaces.iter().all(|id| parts.iter().any(|part| part.id == *id)) {
-        parts.retain(|part| !merged.replaces.contains(&part.id));
-        parts.insert(0, merged.part);
-        staged.append(merged.staged);
     }
 }

@@ -44,19 +44,18 @@ impl Lake {
         before.shape.config.check_update(&config)?;
         let shape = Shape::new(config, before.shape.keyed.seed)?;
         let changes_keys = |old: &Committed| old.shape.keyed.keys != shape.keyed.keys;
-        let mut reindexed = Reindexed::default();
+        let (mut reindexed, blocks) = (Reindexed::default(), &self.shared.readers.blocks);
         if changes_keys(&before) {
-            reindexed.catch_up(&before, &shape)?;
+            reindexed.catch_up(&before, &shape, blocks)?;
         }
 
-        let mut verdict = Ok(());
-        let committed = self.shared.commit_in_turn(&table, &before, Staged::default(), |base| {
+        let (mut verdict, written) = (Ok(()), std::mem::take(&mut reindexed.staged));
+        let committed = self.shared.commit_in_turn(&table, &before, written, |base| {
             verdict = base.check_update(&shape);
             if verdict.is_err() || base.shape.config == shape.config {
                 return Ok(None);
             }
-            let reindexed = std::mem::take(&mut reindexed);
-            let change = if changes_keys(base) { reindexed.into_change(base, &shape)? } else { Change::default() };
+            let change = if changes_keys(base) { reindexed.change(base, &shape, blocks)? } else { Change::default() };
             Ok(Some(Change { shape: Some(shape.clone()), ..change }))
         });
         match committed {

@@ -3,15 +3,19 @@
 //! Every data file of a snapshot is in exactly one of its fragments. A list that falls short of that is damage: a
 //! lookup then fails, and the fragments are built again.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use formats::file::Identity;
+use formats::key::parse_key;
 use formats::wire::checksum;
-use iceberg::spec::DataFile;
+use iceberg::spec::{DataFile, Snapshot};
+use needle::fragment::{BlockCache, Fragment};
 use needle::origin::ListedFile;
 use needle::parts::{FragmentPart, PartWriter};
 use needle::store::Location;
 use needle::{Error, Result};
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::committed::{Committed, TOTAL_FILES};
@@ -32,6 +36,11 @@ struct List {
     format: i64,
     key_fields: Vec<String>,
     fragments: Vec<FragmentPart>,
+}
+
+/// The last part of a path, which is unique in its table.
+pub(super) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Where the fragments of the table at `table` are.
@@ -91,21 +100,112 @@ pub(super) fn write_list(
     Ok(HashMap::from([(LIST.into(), name), (LIST_CHECKSUM.into(), checksum(&bytes).to_string())]))
 }
 
-pub(super) fn read_list(table: &Committed) -> Result<Vec<FragmentPart>> {
-    let (key_fields, files) = (&table.shape.config.doc_mapping.key_fields, table.total(TOTAL_FILES));
-    if key_fields.is_empty() || table.snapshot.is_none() {
-        return Ok(Vec::new());
-    }
-    let unnamed = || Error::damaged(&table.row.metadata_location, "its snapshot names no fragments");
-    let file = table.folder.join(table.summary(LIST).ok_or_else(unnamed)?)?;
+/// The list that `snapshot` names, if it names one.
+fn list_of(table: &Location, snapshot: &Snapshot) -> Result<Option<(Location, List)>> {
+    let summary = &snapshot.summary().additional_properties;
+    let Some(file) = summary.get(LIST).map(|name| table.join(name)).transpose()? else { return Ok(None) };
     let (bytes, _) = file.read_all()?.ok_or_else(|| Error::damaged(&file, "it is missing"))?;
-    if checksum(&bytes) != table.total(LIST_CHECKSUM) {
+    if summary.get(LIST_CHECKSUM) != Some(&checksum(&bytes).to_string()) {
         return Err(Error::damaged(&file, "it fails its checksum"));
     }
     let list: List = serde_json::from_slice(&bytes).map_err(|error| Error::damaged(&file, error))?;
-    check_format(&file, list.format, FORMAT)?;
+    check_format(&file, list.format, FORMAT).map(|()| Some((file, list)))
+}
+
+pub(super) fn read_list(table: &Committed) -> Result<Vec<FragmentPart>> {
+    let (key_fields, files) = (&table.shape.config.doc_mapping.key_fields, table.total(TOTAL_FILES));
+    let Some(snapshot) = table.snapshot.as_ref().filter(|_| !key_fields.is_empty() && files > 0) else {
+        return Ok(Vec::new());
+    };
+    let unnamed = || Error::damaged(&table.row.metadata_location, "its snapshot names no fragments");
+    let (file, list) = list_of(&table.folder, snapshot)?.ok_or_else(unnamed)?;
     if list.key_fields != *key_fields || list.fragments.iter().map(FragmentPart::live_files).sum::<u64>() != files {
         return Err(Error::damaged(&file, "it does not cover the snapshot's files"));
     }
     Ok(list.fragments)
+}
+
+/// The file names of a snapshot's list and fragments.
+pub(super) fn named_by(table: &Location, snapshot: &Snapshot) -> Result<Vec<String>> {
+    let Some((file, list)) = list_of(table, snapshot)? else { return Ok(Vec::new()) };
+    Ok(list.fragments.into_iter().map(|part| part.id).chain([file.name().into()]).collect())
+}
+
+fn name_in(fragment: &Fragment, file: u32) -> Result<String> {
+    Ok(file_name(&fragment.file_record(&fragment.file_slot(file)?)?.path).into())
+}
+
+/// The names of the data files in which the key `field` may have one of `values`.
+pub(super) fn files_with(
+    table: &Committed,
+    field: &str,
+    values: &[String],
+    blocks: &BlockCache,
+) -> Result<HashSet<String>> {
+    let (keyed, mut names) = (&table.shape.keyed, HashSet::new());
+    let key = table.shape.config.doc_mapping.key_fields.iter().position(|key| key == field);
+    let key = key.ok_or_else(|| Error::Settings(format!("{field} is not a key field")))?;
+    let canonical = values.iter().filter_map(|value| parse_key(&keyed.keys[key].forms, value));
+    let hashes: Vec<_> = canonical.map(|value| keyed.hash(&value)).collect();
+    for live in table.fragments(blocks, &[])? {
+        let (fragment, mut files) = (&*live.fragment, RoaringBitmap::new());
+        for postings in hashes.iter().filter_map(|hash| fragment.find(key, *hash).transpose()) {
+            for entry in postings?.entries() {
+                files.insert(fragment.checked(entry)?.file);
+            }
+        }
+        for file in files - &live.dropped {
+            names.insert(name_in(fragment, file)?);
+        }
+    }
+    Ok(names)
+}
+
+/// Marks data files as gone in whichever fragments have them. It searches each fragment once.
+pub(super) struct Dropper<'a> {
+    folder: Location,
+    blocks: &'a BlockCache,
+    names: HashSet<&'a str>,
+    /// Their numbers in each fragment that has been searched.
+    found: HashMap<String, RoaringBitmap>,
+}
+
+impl<'a> Dropper<'a> {
+    pub fn new(table: &Committed, paths: impl Iterator<Item = &'a str>, blocks: &'a BlockCache) -> Result<Self> {
+        let names = paths.map(file_name).collect();
+        Ok(Dropper { folder: folder(&table.folder)?, blocks, names, found: HashMap::new() })
+    }
+
+    /// `parts`, which have all of the files, without them. A fragment that is left with none is left out.
+    pub fn drop_from(&mut self, parts: &[FragmentPart]) -> Result<Vec<FragmentPart>> {
+        let (mut parts, mut dropped) = (parts.to_vec(), 0);
+        // Those that are known first, then the latest, since rewrites mostly take young files.
+        let mut order: Vec<_> = parts.iter_mut().collect();
+        order.sort_by_key(|part| (!self.found.contains_key(&part.id), Reverse(part.created_at)));
+        for part in order {
+            if dropped == self.names.len() as u64 {
+                break;
+            }
+            if !self.found.contains_key(&part.id) {
+                self.found.insert(part.id.clone(), self.search(part)?);
+            }
+            dropped += self.found[&part.id].difference_len(&part.dropped);
+            part.dropped |= &self.found[&part.id];
+        }
+        if dropped != self.names.len() as u64 && !parts.is_empty() {
+            return Err(Error::damaged(&self.folder, "its fragments do not cover the snapshot's files"));
+        }
+        parts.retain(|part| part.live_files() > 0);
+        Ok(parts)
+    }
+
+    fn search(&self, part: &FragmentPart) -> Result<RoaringBitmap> {
+        let (live, mut numbers) = (part.open(&self.folder, self.blocks)?, RoaringBitmap::new());
+        for file in (0..part.descriptor.files).filter(|file| !part.dropped.contains(*file)) {
+            if self.names.contains(&*name_in(&live.fragment, file)?) {
+                numbers.insert(file);
+            }
+        }
+        Ok(numbers)
+    }
 }

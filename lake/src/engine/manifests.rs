@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use iceberg::io::OutputFile;
 use iceberg::spec::{
-    DataFile, FormatVersion, Manifest, ManifestEntryRef, ManifestFile, ManifestList, ManifestListWriter,
-    ManifestWriter, ManifestWriterBuilder, TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
+    DataFile, DataFileBuilder, FormatVersion, Manifest, ManifestEntry, ManifestEntryRef, ManifestFile, ManifestList,
+    ManifestListWriter, ManifestWriter, ManifestWriterBuilder, Snapshot, TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
 };
 use needle::store::{Location, block_on};
 use needle::{Error, Result};
 
+use super::commit::Removed;
+use super::committed::TOTAL_FILES;
 use super::error::iceberg_failed;
 use super::layout::{self, Staged, unique_name};
 use super::metadata::{BY_DAY, UNPARTITIONED};
@@ -18,14 +20,26 @@ use super::metadata::{BY_DAY, UNPARTITIONED};
 const FAN_IN: u32 = 16;
 /// Manifests of this tier, which have at least 4,096 files, are left alone.
 const LAST_TIER: u32 = 3;
+/// The most files that one commit adds to one manifest.
+const MOST_ADDED: usize = 4096;
+/// What is left of a manifest joins a rewrite's new files if it is at most this, since the next rewrite copies it again.
+const FEW_FILES: u32 = 64;
 
-pub(super) fn read_list(file: &Location) -> Result<Vec<ManifestFile>> {
-    let list = ManifestList::parse_with_version(&layout::read(file)?, FormatVersion::V2);
-    Ok(list.map_err(iceberg_failed(file))?.consume_entries().into_iter().collect())
+/// The manifests of a snapshot of the table at `table`.
+pub(super) fn read_list(table: &Location, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+    let file = table.join(snapshot.manifest_list())?;
+    let list = ManifestList::parse_with_version(&layout::read(&file)?, FormatVersion::V2);
+    let list: Vec<_> = list.map_err(iceberg_failed(&file))?.consume_entries().into_iter().collect();
+    let files: u64 = list.iter().map(|manifest| u64::from(live_files(manifest))).sum();
+    let is_whole = snapshot.summary().additional_properties.get(TOTAL_FILES) == Some(&files.to_string());
+    is_whole.then_some(list).ok_or_else(|| Error::unreadable(file, "it is cut short"))
 }
 
 /// The live entries of a manifest of the table at `table`.
 pub(super) fn read(table: &Location, manifest: &ManifestFile) -> Result<Arc<[ManifestEntryRef]>> {
+    if live_files(manifest) == 0 {
+        return Ok(Arc::default());
+    }
     let file = table.join(&manifest.manifest_path)?;
     let (mut entries, _) = Manifest::parse_avro(&layout::read(&file)?).map_err(iceberg_failed(&file))?.into_parts();
     entries.retain(|entry| entry.is_alive());
@@ -50,9 +64,86 @@ pub(super) struct Manifests<'a> {
     pub staged: &'a mut Staged,
 }
 
+/// The data and file sequence numbers of an entry. An added one leaves them to its manifest.
+fn sequences(entry: &ManifestEntry, manifest: &ManifestFile) -> [i64; 2] {
+    [entry.sequence_number, entry.file_sequence_number].map(|number| number.unwrap_or(manifest.sequence_number))
+}
+
+fn keep(writer: &mut ManifestWriter, entry: &ManifestEntry, manifest: &ManifestFile) -> iceberg::Result<()> {
+    let (snapshot, [data, file]) =
+        (entry.snapshot_id.unwrap_or(manifest.added_snapshot_id), sequences(entry, manifest));
+    writer.add_existing_file(entry.data_file.clone(), snapshot, data, Some(file))
+}
+
+/// Records a file's removal without its bounds, which may be values that were to be deleted.
+fn strike(writer: &mut ManifestWriter, entry: &ManifestEntry, manifest: &ManifestFile) -> iceberg::Result<()> {
+    let (old, [data, file], mut bare) = (&entry.data_file, sequences(entry, manifest), DataFileBuilder::default());
+    bare.content(old.content_type()).file_format(old.file_format()).file_path(old.file_path().into());
+    bare.partition(old.partition().clone()).partition_spec_id(manifest.partition_spec_id);
+    bare.record_count(old.record_count()).file_size_in_bytes(old.file_size_in_bytes());
+    let bare = bare.build().map_err(|error| iceberg::Error::new(iceberg::ErrorKind::Unexpected, error.to_string()))?;
+    writer.add_delete_file(bare, data, Some(file))
+}
+
 impl Manifests<'_> {
+    /// Takes files out and puts others in, and gives the paths of the manifests that this replaces.
+    pub fn change(&mut self, removed: &Removed, added: &[DataFile]) -> Result<Vec<String>> {
+        // A record of removals alone is for its own snapshot only.
+        let spent = self.list.extract_if(.., |manifest| live_files(manifest) == 0);
+        let mut replaced: Vec<_> = spent.map(|manifest| manifest.manifest_path).collect();
+        let holders: Vec<_> =
+            self.list.extract_if(.., |manifest| removed.manifests.contains(&manifest.manifest_path)).collect();
+        replaced.extend(self.merge()?);
+        for spec in [BY_DAY, UNPARTITIONED] {
+            let holders = holders.iter().filter(|manifest| manifest.partition_spec_id == spec);
+            let mut few = self.remove(spec, holders, removed)?;
+            let of_spec = |file: &&DataFile| file.partition().fields().is_empty() == (spec == UNPARTITIONED);
+            for files in added.iter().filter(of_spec).collect::<Vec<_>>().chunks(MOST_ADDED) {
+                let mut writer = few.take().map_or_else(|| self.writer(spec), Ok)?;
+                let added =
+                    files.iter().try_for_each(|&file| writer.add_file(file.clone(), UNASSIGNED_SEQUENCE_NUMBER));
+                added.map_err(iceberg_failed(self.table))?;
+                self.finish(writer)?;
+            }
+            few.map_or(Ok(()), |writer| self.finish(writer))?;
+        }
+        replaced.extend(holders.into_iter().map(|manifest| manifest.manifest_path));
+        Ok(replaced)
+    }
+
+    /// Writes `holders` again without the removed files. What is left of small ones is given back, unfinished.
+    fn remove<'m>(
+        &mut self,
+        spec: i32,
+        holders: impl Iterator<Item = &'m ManifestFile>,
+        removed: &Removed,
+    ) -> Result<Option<ManifestWriter>> {
+        let (mut few, mut struck, failed) = (None, None, iceberg_failed(self.table));
+        for manifest in holders {
+            let (entries, mut many) = (read(self.table, manifest)?, None);
+            let left = if live_files(manifest) <= FEW_FILES { &mut few } else { &mut many };
+            for entry in entries.iter() {
+                let written = match removed.paths.contains(entry.file_path()) {
+                    true => strike(self.begun(&mut struck, spec)?, entry, manifest),
+                    false => keep(self.begun(left, spec)?, entry, manifest),
+                };
+                written.map_err(&failed)?;
+            }
+            many.map_or(Ok(()), |writer| self.finish(writer))?;
+        }
+        struck.map_or(Ok(()), |writer| self.finish(writer))?;
+        Ok(few)
+    }
+
+    fn begun<'w>(&mut self, writer: &'w mut Option<ManifestWriter>, spec: i32) -> Result<&'w mut ManifestWriter> {
+        match writer {
+            Some(writer) => Ok(writer),
+            None => Ok(writer.insert(self.writer(spec)?)),
+        }
+    }
+
     /// Merges each tier that is full, and gives the paths of the manifests that this replaces.
-    pub fn merge(&mut self) -> Result<Vec<String>> {
+    fn merge(&mut self) -> Result<Vec<String>> {
         let mut replaced = Vec::new();
         for (spec, tier) in (0..LAST_TIER).flat_map(|tier| [(BY_DAY, tier), (UNPARTITIONED, tier)]) {
             let in_tier = |manifest: &ManifestFile| {
@@ -64,29 +155,13 @@ impl Manifests<'_> {
             let mut writer = self.writer(spec)?;
             for manifest in self.list.extract_if(.., |manifest| in_tier(manifest)) {
                 for entry in read(self.table, &manifest)?.iter() {
-                    // An added entry leaves these to its manifest.
-                    let snapshot = entry.snapshot_id.unwrap_or(manifest.added_snapshot_id);
-                    let [data, file] = [entry.sequence_number, entry.file_sequence_number]
-                        .map(|number| number.unwrap_or(manifest.sequence_number));
-                    let added = writer.add_existing_file(entry.data_file.clone(), snapshot, data, Some(file));
-                    added.map_err(iceberg_failed(self.table))?;
+                    keep(&mut writer, entry, &manifest).map_err(iceberg_failed(self.table))?;
                 }
                 replaced.push(manifest.manifest_path);
             }
             self.finish(writer)?;
         }
         Ok(replaced)
-    }
-
-    pub fn add(&mut self, files: &[DataFile]) -> Result<()> {
-        let spec = |file: &DataFile| if file.partition().fields().is_empty() { UNPARTITIONED } else { BY_DAY };
-        for files in files.chunk_by(|a, b| spec(a) == spec(b)) {
-            let mut writer = self.writer(spec(&files[0]))?;
-            let added = files.iter().try_for_each(|file| writer.add_file(file.clone(), UNASSIGNED_SEQUENCE_NUMBER));
-            added.map_err(iceberg_failed(self.table))?;
-            self.finish(writer)?;
-        }
-        Ok(())
     }
 
     /// Writes the manifest list, and gives its path with what it holds.

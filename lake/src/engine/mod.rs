@@ -23,6 +23,7 @@ mod follow;
 mod indexes;
 mod keys;
 mod layout;
+mod maintenance;
 mod manifests;
 mod metadata;
 mod open;
@@ -34,6 +35,7 @@ mod table;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod time_order;
 mod turn;
 mod upkeep;
@@ -55,6 +57,7 @@ pub use self::append::{CommitMode, Target};
 pub use self::drain::Drain;
 pub use self::error::{Error, Result};
 pub use self::layout::Tenant;
+pub use self::maintenance::{Claim, DeleteRequest, DeleteTask, Done, Predicates, RowFilter, TaskState};
 pub use self::tenants::Caller;
 pub use self::view::{Status, View};
 
@@ -79,12 +82,14 @@ pub struct Options {
     pub wal: wal::Options,
     /// How often buffered rows are committed. With `None`, this process commits none.
     pub commit_every: Option<Duration>,
-    /// How often files that nothing needs are deleted. With `None`, this process deletes none.
+    /// How often tables are maintained. With `None`, this process maintains none.
     pub sweep_every: Option<Duration>,
     /// How long a dropped table's files stay.
     pub drop_grace: Duration,
     /// How long a snapshot stays readable.
     pub snapshot_retention: Duration,
+    /// Reads the predicates of delete tasks.
+    pub predicates: Option<Predicates>,
     /// Whether a write that matches no index and no template makes an index.
     pub auto_create: bool,
     /// Holds bytes of data files for lookups.
@@ -139,6 +144,7 @@ struct Shared {
     /// Encodes Parquet, so that no lookup queues behind that.
     encoders: rayon::ThreadPool,
     readers: Arc<view::Readers>,
+    maintenance: maintenance::Maintenance,
     counts: Counts,
 }
 

@@ -16,6 +16,7 @@ use super::catalog::{self, Catalog};
 use super::chunk::Chunk;
 use super::committed::Committed;
 use super::error::wal_failed;
+use super::maintenance::DUTIES;
 use super::recheck::Rechecks;
 use super::schedule::{Schedule, Urgency};
 use super::view::Readers;
@@ -37,6 +38,7 @@ impl Options {
             sweep_every: Some(Duration::from_secs(5)),
             drop_grace: Duration::from_secs(3600),
             snapshot_retention: Duration::from_secs(3600),
+            predicates: None,
             auto_create: false,
             cache: Cache::new(256 << 20),
             index_cache_bytes: 256 << 20,
@@ -74,6 +76,7 @@ impl Lake {
                 .build()
                 .map_err(failed)?,
             readers: Arc::new(Readers::new(&options, jobs)),
+            maintenance: Default::default(),
             counts: Default::default(),
             options,
         });
@@ -87,8 +90,11 @@ impl Lake {
         let mut workers = Workers { shared: shared.clone(), threads: Vec::new() };
         workers.spawn("needle-keys", move |shared| shared.keep_fragments(asked))?;
         if let Some(every) = shared.options.sweep_every {
-            workers.spawn("needle-sweep", move |shared| shared.sweep_until_stopped(every))?;
+            for (name, duty) in DUTIES {
+                workers.spawn(name, move |shared| shared.repeat(duty, every))?;
+            }
         }
+        workers.spawn("needle-forget", Shared::forget_deleted_rows)?;
         workers.spawn("needle-follow", Shared::follow_until_stopped)?;
         if shared.shares_catalog() {
             workers.spawn("needle-recheck", move |shared| shared.recheck_until_stopped(unanswered))?;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use needle::parts::FragmentPart;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -13,9 +12,9 @@ use super::buffer::{Arrival, Buffer};
 use super::chunk::Chunk;
 use super::commit::Proposal;
 use super::committed::Committed;
-use super::layout::Staged;
 use super::metadata;
 use super::shape::Shape;
+use super::upkeep::Merged;
 
 pub(super) struct Table {
     pub uuid: Uuid,
@@ -43,13 +42,6 @@ pub(super) struct State {
 pub(super) struct Progress {
     pub committed: Option<Position>,
     pub dropped: bool,
-}
-
-pub(super) struct Merged {
-    pub part: FragmentPart,
-    /// The ids of the fragments that it stands for.
-    pub replaces: Vec<String>,
-    pub staged: Staged,
 }
 
 impl Table {

@@ -35,13 +35,13 @@ struct Ticket<'a> {
 impl Shared {
     /// Commits what `change` makes of the table's current version, and asks it again after each lost race.
     ///
-    /// `written` are files that every try uses, made since the version `begun`.
-    /// Gives false if `change` gave nothing. Fails with [`Error::Conflict`]
-    /// if the table is gone, or one of the change's required statements fails.
+    /// `written` are files that every try uses, made since the version `begun`. Gives false if `change` gave nothing.
+    /// Fails with [`Error::Conflict`] if the table is gone, if orphans have been collected since `begun`, or if one of
+    /// the change's required statements fails.
     pub(super) fn commit_in_turn(
         &self,
         table: &Table,
-        _begun: &Committed,
+        begun: &Committed,
         written: Staged,
         mut change: impl FnMut(&Arc<Committed>) -> Result<Option<Change>>,
     ) -> Result<bool> {
@@ -56,7 +56,8 @@ impl Shared {
             }
             let committer = Committer::begin(self, table)?;
             let base = committer.base.clone();
-            if table.is_dropped() {
+            // A collection may have taken the written files for orphans.
+            if table.is_dropped() || base.collections != begun.collections {
                 break;
             }
             let Some(mut change) = change(&base)? else { return Ok(false) };

@@ -1,23 +1,24 @@
-//! Work beside the commits: merging and rebuilding fragments, and deleting files that nothing needs.
+//! Merging and rebuilding fragments, beside the commits.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Duration;
 
-use needle::parts::{FragmentPart, worth_merging};
+use needle::fragment::BlockCache;
+use needle::parts::FragmentPart;
 use needle::{Error, Result, Silent};
 
-use super::commit::{Change, Committer};
-use super::committed::Committed;
+use super::commit::Change;
+use super::committed::{Committed, SCRUB_DUE};
+use super::keys::{self, Dropper};
 use super::layout::Staged;
 use super::shape::Shape;
-use super::table::{Merged, Table};
-use super::{Shared, keys, manifests, now_ms};
+use super::table::Table;
+use super::threads::{aside, gently};
+use super::{Shared, manifests};
 
 /// Larger fragments are not merged again, which bounds the time that a merge takes.
 const LARGEST_MERGED: u64 = 256 << 20;
-const RETRY_DELETE_MS: i64 = 60_000;
 
 pub(super) enum Job {
     Merge(Arc<Table>),
@@ -30,38 +31,89 @@ pub(super) enum Job {
 pub(super) struct Reindexed {
     paths: HashSet<String>,
     parts: Vec<FragmentPart>,
-    staged: Staged,
+    pub staged: Staged,
 }
 
 impl Reindexed {
-    /// Indexes the files of `version` that it does not cover yet, by the keys of `shape`.
-    pub fn catch_up(&mut self, version: &Committed, shape: &Shape) -> Result<()> {
+    /// Makes it cover exactly the files of `version`, by the keys of `shape`.
+    pub fn catch_up(&mut self, version: &Committed, shape: &Shape, blocks: &BlockCache) -> Result<()> {
         // One manifest's worth at a time would make many fragments, and all at once would take much memory.
         const FILES_AT_ONCE: usize = 4096;
+        let mut gone = std::mem::take(&mut self.paths);
         let (mut pending, mut manifests) = (Vec::new(), version.manifests()?.iter().peekable());
         while let Some(manifest) = manifests.next() {
             let entries = manifests::read(&version.folder, manifest)?;
-            pending.extend(entries.iter().filter(|entry| self.paths.insert(entry.file_path().into())).cloned());
+            self.paths.extend(entries.iter().map(|entry| entry.file_path().to_owned()));
+            pending.extend(entries.iter().filter(|entry| !gone.remove(entry.file_path())).cloned());
             if pending.len() >= FILES_AT_ONCE || manifests.peek().is_none() {
                 let files: Vec<_> = pending.iter().map(|entry| entry.data_file()).collect();
                 self.parts.extend(aside(0, || keys::build(&version.folder, shape, &files, &mut self.staged))?);
                 pending.clear();
             }
         }
+        self.parts = Dropper::new(version, gone.iter().map(String::as_str), blocks)?.drop_from(&self.parts)?;
         Ok(())
     }
 
-    /// The change that gives `base` these fragments, after catching up with it.
-    pub fn into_change(mut self, base: &Committed, shape: &Shape) -> Result<Change> {
-        self.catch_up(base, shape)?;
-        Ok(Change { parts: base.snapshot.as_ref().map(|_| self.parts), staged: self.staged, ..Change::default() })
+    /// The change that gives `base` these fragments, and those that it takes to catch up with it.
+    pub fn change(&self, base: &Committed, shape: &Shape, blocks: &BlockCache) -> Result<Change> {
+        let mut all = Reindexed { paths: self.paths.clone(), parts: self.parts.clone(), staged: Staged::default() };
+        all.catch_up(base, shape, blocks)?;
+        // It may be a delete task that took files out meanwhile.
+        let is_stale = all.parts.iter().any(|part| !part.dropped.is_empty());
+        let properties = HashMap::from_iter(is_stale.then(|| (SCRUB_DUE.into(), true.to_string())));
+        Ok(Change {
+            parts: base.snapshot.as_ref().map(|_| all.parts),
+            properties,
+            staged: all.staged,
+            ..Change::default()
+        })
     }
 }
 
-/// Runs long `work` on threads of its own, so that no commit or lookup queues behind it. With 0, one for each core.
-fn aside<T: Send>(threads: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-    pool.map_err(|error| Error::io("a thread", std::io::Error::other(error)))?.install(work)
+/// A fragment that stands for several others.
+pub(super) struct Merged {
+    part: FragmentPart,
+    replaces: Vec<FragmentPart>,
+    /// The table's count of collections before it was written.
+    collections: u64,
+    pub staged: Staged,
+}
+
+impl Merged {
+    /// `parts` with this in the place of those it was made from, if they are all there and have lost no file since.
+    pub fn put_in(&self, parts: &[FragmentPart]) -> Option<Vec<FragmentPart>> {
+        let others = parts.iter().filter(|part| !self.replaces.contains(part));
+        let merged: Vec<_> = [&self.part].into_iter().chain(others).cloned().collect();
+        (merged.len() + self.replaces.len() == parts.len() + 1).then_some(merged)
+    }
+}
+
+/// Puts the table's merged fragment among `parts`, which are to follow `base`, if it still fits.
+pub(super) fn take_merged(table: &Table, base: &Committed, parts: &mut Vec<FragmentPart>, staged: &mut Staged) {
+    let Some(merged) = table.merged.lock().take() else { return };
+    if let Some(fewer) = merged.put_in(parts).filter(|_| merged.collections == base.collections) {
+        *parts = fewer;
+        staged.append(merged.staged);
+    }
+}
+
+/// A tier of fragments, and those that are mostly dropped.
+pub(super) fn worth_merging(parts: &[FragmentPart]) -> Vec<FragmentPart> {
+    let may_shrink =
+        |part: &&FragmentPart| part.descriptor.size < LARGEST_MERGED || part.dropped.len() > part.live_files();
+    let small: Vec<_> = parts.iter().filter(may_shrink).cloned().collect();
+    needle::parts::worth_merging(&small).into_iter().map(|number| small[number].clone()).collect()
+}
+
+/// One merge's worth of the fragments that still have entries of removed files.
+pub(super) fn with_dropped_files(parts: &[FragmentPart]) -> Vec<FragmentPart> {
+    let mut bytes = 0;
+    let has_room = |part: &&FragmentPart| {
+        bytes += part.descriptor.size;
+        bytes - part.descriptor.size < LARGEST_MERGED
+    };
+    parts.iter().filter(|part| !part.dropped.is_empty()).take_while(has_room).cloned().collect()
 }
 
 impl Shared {
@@ -85,65 +137,35 @@ impl Shared {
             return Ok(());
         }
         let base = table.committed();
-        let small: Vec<_> =
-            base.parts()?.iter().filter(|part| part.descriptor.size < LARGEST_MERGED).cloned().collect();
-        let chosen: Vec<_> = worth_merging(&small).into_iter().map(|number| &small[number]).collect();
-        if chosen.is_empty() {
-            return Ok(());
-        }
-        let folder = keys::folder(&base.folder)?;
-        let merged = aside(1, || keys::writer(&folder, &base.shape).merge(&chosen, &self.readers.blocks, &Silent));
-        if let Some(part) = merged.inspect_err(|error| self.readers.notice(table, &table.committed(), error))? {
-            let staged = vec![part.location(&folder)?].into();
-            let replaces = chosen.iter().map(|part| part.id.clone()).collect();
-            *table.merged.lock() = Some(Merged { part, replaces, staged }).filter(|_| !table.is_dropped());
+        let chosen = worth_merging(base.parts()?);
+        if !chosen.is_empty() {
+            let merged = self.merge_parts(table, &base, chosen)?;
+            *table.merged.lock() = Some(merged).filter(|_| !table.is_dropped());
         }
         Ok(())
     }
 
+    /// Writes one fragment for the live files of some of those of `base`.
+    pub(super) fn merge_parts(&self, table: &Arc<Table>, base: &Committed, parts: Vec<FragmentPart>) -> Result<Merged> {
+        let (folder, chosen) = (keys::folder(&base.folder)?, parts.iter().collect::<Vec<_>>());
+        let merged = gently(1, || keys::writer(&folder, &base.shape).merge(&chosen, &self.readers.blocks, &Silent));
+        let part = merged.inspect_err(|error| self.readers.notice(table, &table.committed(), error))?;
+        let part = part.ok_or_else(|| Error::damaged(&folder, "a snapshot names a fragment of no file"))?;
+        let staged = vec![part.location(&folder)?].into();
+        Ok(Merged { part, replaces: parts, collections: base.collections, staged })
+    }
+
     fn rebuild_fragments(&self, table: &Table) -> Result<()> {
-        let (before, mut reindexed) = (table.committed(), Reindexed::default());
+        let (before, blocks) = (table.committed(), &self.readers.blocks);
         tracing::warn!("building the key index of {} again", before.row.name);
-        reindexed.catch_up(&before, &before.shape)?;
-        let committer = Committer::begin(self, table)?;
-        if committer.base.shape.keyed.keys != before.shape.keyed.keys {
+        let mut reindexed = Reindexed::default();
+        reindexed.catch_up(&before, &before.shape, blocks)?;
+        let written = std::mem::take(&mut reindexed.staged);
+        let change = |base: &Arc<Committed>| {
             // Changing the keys has rebuilt it.
-            return Ok(());
-        }
-        let change = reindexed.into_change(&committer.base, &before.shape)?;
-        committer.commit(change)
-    }
-
-    /// The work of the thread that deletes files.
-    pub(super) fn sweep_until_stopped(&self, every: Duration) {
-        while self.schedule.sleep(every) {
-            self.sweep(now_ms()).unwrap_or_else(|error| tracing::warn!("cannot delete unused files: {error}"));
-        }
-    }
-
-    /// Deletes what the catalog has due at `now_ms`.
-    pub(super) fn sweep(&self, now_ms: i64) -> Result<()> {
-        loop {
-            let due = self.catalog.due_garbage(now_ms)?;
-            if due.is_empty() || !self.schedule.sleep(Duration::ZERO) {
-                return Ok(());
-            }
-            let mut first_error = None;
-            let delete =
-                |path: &String| self.delete(path).map_err(|error| _ = first_error.get_or_insert(error)).is_ok();
-            let (deleted, failed) = due.into_iter().partition(delete);
-            self.catalog.settle_garbage(deleted, failed, now_ms.saturating_add(RETRY_DELETE_MS))?;
-            first_error.map_or(Ok(()), Err)?;
-        }
-    }
-
-    fn delete(&self, path: &str) -> Result<()> {
-        let Some(folder) = path.strip_suffix('/') else { return self.root.join(path)?.delete() };
-        let folder = self.root.join(folder)?;
-        match folder.as_local().map(std::fs::remove_dir_all) {
-            Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => Err(Error::io(&folder, error)),
-            Some(_) => Ok(()),
-            None => folder.list()?.iter().try_for_each(|(name, _)| folder.join(name)?.delete()),
-        }
+            let is_wanted = base.shape.keyed.keys == before.shape.keyed.keys;
+            is_wanted.then(|| reindexed.change(base, &before.shape, blocks)).transpose()
+        };
+        self.commit_in_turn(table, &before, written, change).map(drop)
     }
 }

@@ -55,6 +55,12 @@ impl Readers {
         Readers { searcher, blocks: BlockCache::new(options.index_cache_bytes), entries, upkeep }
     }
 
+    /// Lets go of what is cached of manifests and fragments.
+    pub fn clear(&self) {
+        self.entries.clear();
+        self.blocks.clear();
+    }
+
     pub fn ask(&self, job: Job) {
         // The lake has stopped if nobody listens.
         let _ = self.upkeep.send(job);

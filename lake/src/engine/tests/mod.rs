@@ -4,7 +4,10 @@ mod ageing;
 mod catalogs;
 mod faults;
 mod indexes;
+mod maintenance;
+mod races;
 mod rows;
+mod simulation;
 
 use std::ops::Range;
 use std::path::PathBuf;
