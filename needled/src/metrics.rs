@@ -17,6 +17,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Where another crate registers figures that anyone may read.
+    #[cfg(feature = "lake")]
+    pub fn registry(&self) -> &Registry {
+        &self.counters
+    }
+
     /// A counter with no labels.
     pub fn counter(&self, name: &str, help: &str) -> IntCounter {
         register(&self.counters, IntCounter::new(name, help))

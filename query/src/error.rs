@@ -9,6 +9,8 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::scan::TooManyRows;
+
 /// A message can quote a value or a statement of any size.
 const MAX_MESSAGE_BYTES: usize = 2000;
 
@@ -113,6 +115,10 @@ impl Error {
         if let Some(needle::Error::Io { .. }) = cause.downcast_ref() {
             tracing::error!("a query failed: {cause}");
             return Some(Error::new(ErrorKind::Unavailable, "storage is unavailable; try again shortly"));
+        }
+        if let Some(TooManyRows { scanned, limit }) = cause.downcast_ref() {
+            let message = format!("the query scanned {scanned} rows, and max_rows_scanned is {limit}; narrow it");
+            return Some(Error::new(ErrorKind::ScannedTooMuch, message));
         }
         if let Some(error) = cause.downcast_ref::<lake::engine::Error>() {
             return Some(error.into());

@@ -1,9 +1,11 @@
 //! A lake's query port. `route` lists its paths, and each feature answers its own in a file of its own.
 
 mod error;
+mod flags;
 mod health;
 mod manage;
 mod route;
+mod sql;
 
 use std::time::Instant;
 
@@ -23,6 +25,7 @@ use crate::auth::Authenticator;
 use crate::listen::{BodyReader, Handler, Refusal, Server};
 use crate::metrics::Metrics;
 use error::QueryError;
+pub use flags::SqlFlags;
 use route::{Path, Route};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -38,6 +41,7 @@ pub struct Call {
     /// Empty unless the method is POST or PUT.
     body: Bytes,
     route: Route,
+    arrived: Instant,
 }
 
 impl Call {
@@ -50,6 +54,7 @@ impl Call {
 /// Serves `--query-bind`.
 pub struct QueryPort {
     lake: Lake,
+    engine: query::Engine,
     auth: Authenticator,
     bodies: BodyReader,
     metrics: Metrics,
@@ -57,14 +62,21 @@ pub struct QueryPort {
 }
 
 impl QueryPort {
-    pub fn new(lake: Lake, auth: Authenticator, server: &Server, metrics: &Metrics) -> Self {
+    pub fn new(engine: query::Engine, auth: Authenticator, server: &Server, metrics: &Metrics) -> Self {
         let help = "Requests answered on the query port.";
         let requests = metrics.counters("needle_query_requests_total", help, &["route", "status"]);
         requests.with_label_values(&["/api/v1/indexes", "200"]);
-        QueryPort { lake, auth, bodies: server.body_reader(), metrics: metrics.clone(), requests }
+        QueryPort {
+            lake: engine.lake().clone(),
+            engine,
+            auth,
+            bodies: server.body_reader(),
+            metrics: metrics.clone(),
+            requests,
+        }
     }
 
-    async fn answer(&self, route: Route, request: Request<Incoming>) -> Result<Response, QueryError> {
+    async fn answer(&self, route: Route, request: Request<Incoming>, arrived: Instant) -> Result<Response, QueryError> {
         let (head, body) = request.into_parts();
         let caller = if route.is_open { Caller::default() } else { self.auth.caller(&head).await? };
         if route.is_known() && !route.methods.split(", ").any(|method| head.method == method) {
@@ -74,7 +86,7 @@ impl QueryPort {
             Method::POST | Method::PUT if route.is_known() => self.bodies.read(body, MAX_BODY_BYTES).await?,
             _ => Bytes::new(),
         };
-        (route.answer)(self, Call { caller, head, body, route }).await
+        (route.answer)(self, Call { caller, head, body, route, arrived }).await
     }
 
     fn finish(&self, route: Route, outcome: Result<Response, QueryError>, started: Instant) -> Response {
@@ -95,7 +107,7 @@ impl Handler for QueryPort {
 
     async fn handle(&self, route: Route, request: Request<Incoming>) -> Response {
         let started = Instant::now();
-        self.finish(route, self.answer(route, request).await, started)
+        self.finish(route, self.answer(route, request, started).await, started)
     }
 
     fn refuse(&self, route: Route, refusal: Refusal) -> Response {

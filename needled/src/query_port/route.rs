@@ -4,13 +4,18 @@ use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{Call, QueryError, QueryPort, Response, health, manage};
+use super::{Call, QueryError, QueryPort, Response, health, manage, sql};
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
     route("/healthz", "GET", |port, call| Box::pin(health::alive(port, call))).open(),
     route("/readyz", "GET", |port, call| Box::pin(health::ready(port, call))).open(),
     route("/metrics", "GET", |port, call| Box::pin(health::metrics(port, call))).open(),
+    route("/api/v1/sql", "POST", |port, call| Box::pin(sql::local(port, call))),
+    route("/api/v1/sql/local", "POST", |port, call| Box::pin(sql::local(port, call))),
+    route("/api/v1/sql/explain", "POST", |port, call| Box::pin(sql::explain(port, call))),
+    route("/api/v1/sql/shard", "POST", |port, call| Box::pin(sql::shard(port, call))),
+    route("/debug/memory-pool", "GET", |port, call| Box::pin(sql::memory_pool(port, call))),
     route("/api/v1/indexes", "GET, POST", |port, call| Box::pin(manage::indexes(port, call))),
     route("/api/v1/indexes/{id}", "GET, PUT, DELETE", |port, call| Box::pin(manage::index(port, call))),
     route("/api/v1/indexes/{id}/status", "GET", |port, call| Box::pin(manage::status(port, call))),

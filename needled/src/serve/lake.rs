@@ -16,7 +16,7 @@ use crate::grpc::GrpcPort;
 use crate::ingest::{IngestFlags, IngestPort, Intake};
 use crate::listen::{Bound, Endpoint, Server};
 use crate::metrics::Metrics;
-use crate::query_port::QueryPort;
+use crate::query_port::{QueryPort, SqlFlags};
 
 /// How long the last commit may take. What it leaves is in the WAL, and is committed at the next start.
 const LAST_COMMIT: Duration = Duration::from_secs(15);
@@ -36,7 +36,7 @@ pub struct LakeFlags {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4317", requires = "lake")]
     grpc_bind: String,
 
-    /// The address for managing indexes and templates
+    /// The address for SQL, and for managing indexes and templates
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8089", requires = "lake")]
     query_bind: String,
 
@@ -69,6 +69,9 @@ pub struct LakeFlags {
 
     #[command(flatten)]
     ingest: IngestFlags,
+
+    #[command(flatten)]
+    sql: SqlFlags,
 
     #[command(flatten)]
     auth: AuthFlags,
@@ -129,6 +132,7 @@ impl Daemon {
         let (query, lookup) = (binder.bind(Role::Query, query)?, binder.bind(Role::Query, lookup)?);
 
         let options = self.lake_options(lake)?;
+        let data_dir = options.data_dir.clone();
         let lake = tokio::select! {
             opened = tokio::task::spawn_blocking(|| Lake::open(options)) => opened??,
             () = signals.next() => return Ok(()),
@@ -142,7 +146,8 @@ impl Daemon {
         if let Some((query, lookup)) = query.zip(lookup) {
             let indexes = Indexes::Lake(lake.clone(), auth.lookup);
             server.serve(lookup, LookupApi::new(indexes, self.lookups.clone(), &server, &metrics))?;
-            server.serve(query, QueryPort::new(lake.clone(), auth.query, &server, &metrics))?;
+            let engine = flags.sql.start(lake.clone(), &data_dir, &metrics)?;
+            server.serve(query, QueryPort::new(engine, auth.query, &server, &metrics))?;
         }
 
         signals.next().await;

@@ -1,0 +1,100 @@
+//! SQL text to one statement that only reads, and that is small enough to plan.
+//!
+//! The parser and the planner recurse, and cannot be interrupted. So the text is measured before it is parsed
+//! (`tokens`), and the tree before it is planned (`survey`).
+
+mod names;
+mod order;
+mod recursion;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use datafusion::sql::parser::{self, DFParser, DFParserBuilder};
+use datafusion::sql::sqlparser::ast::{self, Query};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+
+use crate::{Error, Result};
+use survey::Survey;
+
+/// How deep the parser may recurse. A pair of parentheses takes one step, and a subquery two.
+const MAX_RECURSION: usize = 100;
+
+/// One `SELECT`, or the `EXPLAIN` of one.
+pub struct Statement {
+    tree: parser::Statement,
+    survey: Survey,
+    normalized: String,
+}
+
+impl Statement {
+    /// Parses `sql`. The deepest statements that pass need a stack of tens of MiB.
+    pub fn parse(sql: &str) -> Result<Self> {
+        let tokens = tokens::read(sql)?;
+        tokens::check_is_one_query(&tokens)?;
+        let normalized = tokens::normalize(&tokens);
+        let mut tree = parser_of(tokens)?.parse_statements()?.pop_front().ok_or_else(only_reads)?;
+        let survey = Survey::of(query_of(&mut tree)?)?;
+        recursion::mend(query_of(&mut tree)?)?;
+        Ok(Statement { tree, survey, normalized })
+    }
+
+    /// The statement, for DataFusion to plan.
+    pub fn into_inner(self) -> parser::Statement {
+        self.tree
+    }
+
+    /// The names that it uses as tables, those of its own CTEs included.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &str> {
+        self.survey.tables.iter().map(String::as_str)
+    }
+
+    pub(crate) fn has_limit(&self) -> bool {
+        self.survey.has_limit
+    }
+
+    pub(crate) fn is_explain(&self) -> bool {
+        matches!(self.tree, parser::Statement::Explain(_))
+    }
+
+    /// The same for all texts that differ only in space, comments and the case of unquoted words.
+    pub(crate) fn normalized(&self) -> &str {
+        &self.normalized
+    }
+}
+
+/// Parses exactly one expression, within the limits of a statement.
+pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
+    let mut parser = parser_of(tokens::read(sql)?)?;
+    let parsed = parser.parse_into_expr()?;
+    if let Some(alias) = parsed.alias {
+        return Err(Error::invalid(format!("expected the end of the expression, found {alias}{}", at(alias.span))));
+    }
+    Survey::of(&parsed.expr)?;
+    Ok(parsed.expr)
+}
+
+fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<DFParser<'static>> {
+    Ok(DFParserBuilder::new(tokens).with_recursion_limit(MAX_RECURSION).build()?)
+}
+
+fn query_of(tree: &mut parser::Statement) -> Result<&mut Query> {
+    match tree {
+        parser::Statement::Explain(explain) => query_of(&mut explain.statement),
+        parser::Statement::Statement(statement) => match &mut **statement {
+            ast::Statement::Query(query) => Ok(query),
+            _ => Err(only_reads()),
+        },
+        _ => Err(only_reads()),
+    }
+}
+
+fn only_reads() -> Error {
+    Error::invalid("SQL only reads here: send one SELECT, or the EXPLAIN of one")
+}
+
+/// Says where a part of the text starts.
+fn at(span: datafusion::sql::sqlparser::tokenizer::Span) -> String {
+    format!(" (line {}, column {})", span.start.line, span.start.column)
+}

@@ -1,0 +1,172 @@
+//! One walk over a parsed statement: what it reads, how large it is, and whether it does anything but read.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, Ident, ObjectName, Query, Select, SetExpr, TableFactor, Visit, Visitor,
+};
+
+use super::only_reads;
+use crate::{Error, Result};
+
+/// `a OR b OR c` is as deep as it is long.
+const MAX_DEPTH: usize = 1000;
+const MAX_COLUMNS: usize = 2000;
+/// A cube has a grouping set for each subset of its columns.
+const MAX_CUBE: usize = 10;
+/// With each CTE written out wherever it is used, as the planner does.
+const MAX_SIZE: Size = Size { relations: 500, expressions: 200_000 };
+
+#[derive(Default)]
+pub struct Survey {
+    pub tables: BTreeSet<String>,
+    pub has_limit: bool,
+    depth: usize,
+    /// The size so far of each query that the walk is in.
+    open: Vec<Size>,
+    /// The name of the CTE whose query is at an address.
+    cte_names: HashMap<usize, String>,
+    cte_sizes: HashMap<String, Size>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    relations: u64,
+    expressions: u64,
+}
+
+type Step = ControlFlow<Error>;
+
+impl Survey {
+    pub fn of(tree: &impl Visit) -> Result<Self> {
+        let mut survey = Survey { open: vec![Size::default()], ..Survey::default() };
+        tree.visit(&mut survey).break_value().map_or(Ok(survey), Err)
+    }
+
+    fn add(&mut self, more: Size) -> Step {
+        let Some(size) = self.open.last_mut() else { return Step::Continue(()) };
+        size.relations += more.relations;
+        size.expressions += more.expressions;
+        at_most(
+            size.relations as usize,
+            MAX_SIZE.relations as usize,
+            "SELECTs and tables, counting each use of a CTE",
+        )?;
+        at_most(size.expressions as usize, MAX_SIZE.expressions as usize, "expressions, counting each use of a CTE")
+    }
+}
+
+impl Visitor for Survey {
+    type Break = Error;
+
+    fn pre_visit_statement(&mut self, _: &ast::Statement) -> Step {
+        Step::Break(only_reads())
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> Step {
+        refuse_ignored(&[
+            ("SETTINGS", query.settings.is_some()),
+            ("FORMAT", query.format_clause.is_some()),
+            ("FOR", query.for_clause.is_some() || !query.locks.is_empty()),
+        ])?;
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.cte_names.insert(address(&cte.query), name_of(&cte.alias.name));
+        }
+        self.has_limit |= query.limit_clause.as_ref().is_some_and(|clause| match clause {
+            ast::LimitClause::LimitOffset { limit, .. } => limit.is_some(),
+            ast::LimitClause::OffsetCommaLimit { .. } => true,
+        });
+        self.open.push(Size::default());
+        // A chain of set operations is as deep as it is long, and is counted before the walk goes down it.
+        let chain = std::iter::successors(Some(&*query.body), |body| match body {
+            SetExpr::SetOperation { left, .. } => Some(left),
+            _ => None,
+        });
+        at_most(chain.count() + query.pipe_operators.len(), MAX_SIZE.relations as usize, "set operations and pipes")
+    }
+
+    fn post_visit_query(&mut self, query: &Query) -> Step {
+        let size = self.open.pop().unwrap_or_default();
+        if let Some(name) = self.cte_names.remove(&address(query)) {
+            // Two CTEs may have one name, in different scopes.
+            let known = self.cte_sizes.entry(name).or_default();
+            known.relations = known.relations.max(size.relations);
+            known.expressions = known.expressions.max(size.expressions);
+            return self.add(Size { relations: 1, expressions: 0 });
+        }
+        self.add(size)
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> Step {
+        if select.into.is_some() {
+            return Step::Break(only_reads());
+        }
+        refuse_ignored(&[("PREWHERE", select.prewhere.is_some()), ("CONNECT BY", !select.connect_by.is_empty())])?;
+        at_most(select.projection.len(), MAX_COLUMNS, "columns in a SELECT")?;
+        self.add(Size { relations: 1, expressions: 0 })
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> Step {
+        let mut size = Size { relations: 1, expressions: 0 };
+        if let TableFactor::Table { name, args, sample, version, partitions, with_ordinality, .. } = table {
+            refuse_ignored(&[
+                ("TABLESAMPLE", sample.is_some()),
+                ("AS OF", version.is_some()),
+                ("PARTITION", !partitions.is_empty()),
+                ("WITH ORDINALITY", *with_ordinality),
+            ])?;
+            if let Some(name) = table_name(name).filter(|_| args.is_none()) {
+                size = self.cte_sizes.get(&name).copied().unwrap_or(size);
+                self.tables.insert(name);
+            }
+        }
+        self.add(size)
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> Step {
+        self.depth += 1;
+        at_most(self.depth, MAX_DEPTH, "operators applied to each other; write a long OR as IN")?;
+        if let Expr::Cube(columns) = expr {
+            at_most(columns.len(), MAX_CUBE, "columns in a CUBE")?;
+        }
+        self.add(Size { relations: 0, expressions: 1 })
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> Step {
+        self.depth -= 1;
+        Step::Continue(())
+    }
+}
+
+/// The index that `name` may stand for.
+pub fn table_name(name: &ObjectName) -> Option<String> {
+    match &name.0[..] {
+        [only] => only.as_ident().map(name_of),
+        _ => None,
+    }
+}
+
+/// What an identifier names: only a quoted one keeps its case.
+pub fn name_of(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+}
+
+fn address(query: &Query) -> usize {
+    std::ptr::from_ref(query).addr()
+}
+
+fn at_most(count: usize, limit: usize, what: &str) -> Step {
+    match count > limit {
+        true => Step::Break(Error::invalid(format!("the statement has more than {limit} {what}"))),
+        false => Step::Continue(()),
+    }
+}
+
+/// DataFusion parses these clauses of other dialects, and would then answer as if they were not there.
+fn refuse_ignored(clauses: &[(&str, bool)]) -> Step {
+    match clauses.iter().find(|(_, present)| *present) {
+        Some((clause, _)) => Step::Break(Error::invalid(format!("not supported: the {clause} clause"))),
+        None => Step::Continue(()),
+    }
+}
