@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 /// DataFusion recurses over statements and plans. Only the part that is used takes memory.
-const STACK_BYTES: usize = 64 << 20;
+pub(crate) const STACK_BYTES: usize = 64 << 20;
 /// With more threads than cores, a small query finds one free while large ones are in the middle of a batch.
 const THREADS_PER_CORE: usize = 2;
 

@@ -1,4 +1,4 @@
-//! The `needle` command. Only `daemon` and `demo --serve` start a runtime.
+//! The `needle` command. Only `daemon`, `demo --serve` and `sql` start a runtime.
 
 mod build;
 mod demo;
@@ -7,6 +7,8 @@ mod output;
 mod progress;
 mod query;
 mod sample;
+#[cfg_attr(not(feature = "lake"), path = "sql/absent.rs")]
+mod sql;
 mod table;
 
 use clap::{Args, Parser, Subcommand};
@@ -46,6 +48,7 @@ enum Command {
     IcebergIndex(build::Build),
     Query(query::QueryKeys),
     Explain(query::Explain),
+    Sql(sql::Sql),
     Stats(maintain::Stats),
     Compact(maintain::Compact),
     Verify(maintain::Verify),
@@ -61,6 +64,7 @@ impl Cli {
             Command::Index(command) | Command::IcebergIndex(command) => command.run(),
             Command::Query(command) => command.run(),
             Command::Explain(command) => command.run(),
+            Command::Sql(command) => command.run(),
             Command::Stats(command) => command.run(),
             Command::Compact(command) => command.run(),
             Command::Verify(command) => command.run(),

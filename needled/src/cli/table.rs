@@ -22,7 +22,7 @@ impl Grid {
         self.rows.push(cells(row));
     }
 
-    /// The rows of a batch, with values as JSON has them, less the quotes around text.
+    /// The rows of a batch, each value as a [`cell`].
     pub fn of_rows(batch: &RecordBatch) -> anyhow::Result<Self> {
         let writer = RowWriter::new(batch, JsonOptions::default())?;
         let mut grid = Grid::new(batch.schema_ref().fields().iter().map(|field| field.name()));
@@ -30,7 +30,7 @@ impl Grid {
             let value = |column| {
                 let mut json = Vec::new();
                 writer.write_value(row, column, &mut json);
-                Ok(if json.starts_with(b"\"") { serde_json::from_slice(&json)? } else { String::from_utf8(json)? })
+                cell(&json)
             };
             grid.push((0..batch.num_columns()).map(value).collect::<anyhow::Result<Vec<_>>>()?);
         }
@@ -62,6 +62,11 @@ impl Grid {
         }
         table.to_string()
     }
+}
+
+/// A JSON value, less the quotes if it is text.
+pub fn cell(json: &[u8]) -> anyhow::Result<String> {
+    Ok(if json.starts_with(b"\"") { serde_json::from_slice(json)? } else { str::from_utf8(json)?.into() })
 }
 
 /// Names beside their values, with no frame.

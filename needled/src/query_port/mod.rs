@@ -3,6 +3,7 @@
 mod error;
 mod flags;
 mod health;
+mod jaeger;
 mod manage;
 mod route;
 mod sql;

@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{Call, QueryError, QueryPort, Response, health, manage, sql};
+use super::{Call, QueryError, QueryPort, Response, health, jaeger, manage, sql};
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
@@ -21,6 +21,16 @@ static ROUTES: &[Path] = &[
     route("/api/v1/indexes/{id}/status", "GET", |port, call| Box::pin(manage::status(port, call))),
     route("/api/v1/index-templates", "GET", |port, call| Box::pin(manage::templates(port, call))),
     route("/api/v1/index-templates/{id}", "PUT, DELETE", |port, call| Box::pin(manage::template(port, call))),
+    jaeger_route("/api/services", |port, call| Box::pin(jaeger::services(port, call))),
+    jaeger_route("/api/services/{service}/operations", |port, call| Box::pin(jaeger::operations(port, call))),
+    jaeger_route("/api/traces", |port, call| Box::pin(jaeger::traces(port, call))),
+    jaeger_route("/api/traces/{id}", |port, call| Box::pin(jaeger::trace(port, call))),
+    jaeger_route("/api/v1/jaeger/{index}/api/services", |port, call| Box::pin(jaeger::services(port, call))),
+    jaeger_route("/api/v1/jaeger/{index}/api/services/{service}/operations", |port, call| {
+        Box::pin(jaeger::operations(port, call))
+    }),
+    jaeger_route("/api/v1/jaeger/{index}/api/traces", |port, call| Box::pin(jaeger::traces(port, call))),
+    jaeger_route("/api/v1/jaeger/{index}/api/traces/{id}", |port, call| Box::pin(jaeger::trace(port, call))),
 ];
 
 /// Stands for every other path. It takes no method.
@@ -45,6 +55,10 @@ pub struct Path {
 
 const fn route(pattern: &'static str, methods: &'static str, answer: Answer) -> Path {
     Path { pattern, methods, is_open: false, answer, errors: |_| {} }
+}
+
+const fn jaeger_route(pattern: &'static str, answer: Answer) -> Path {
+    Path { errors: jaeger::shape, ..route(pattern, "GET", answer) }
 }
 
 impl Path {

@@ -45,7 +45,7 @@ pub(crate) fn for_each_member<'a>(json: &'a str, visit: impl FnMut(&str, &'a str
 }
 
 /// The text of a JSON string.
-pub(crate) fn string_of<'a>(json: &'a str, scratch: &'a mut String) -> Option<&'a str> {
+fn string_of<'a>(json: &'a str, scratch: &'a mut String) -> Option<&'a str> {
     if !json.contains('\\') {
         return json.strip_prefix('"')?.strip_suffix('"');
     }

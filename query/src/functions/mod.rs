@@ -21,6 +21,7 @@ use datafusion::logical_expr::{
 use formats::ingest::Tokenizer;
 
 pub use self::bind::{bind, bind_expr};
+pub(crate) use self::extract::for_each_member;
 use self::matcher::{Matcher, Mode};
 
 const TOKENIZERS: [(&str, Tokenizer); 3] =

@@ -4,11 +4,13 @@ mod auth;
 mod bulk;
 mod durability;
 mod grpc;
+mod jaeger;
 mod kills;
 mod limits;
 mod management;
 mod otlp;
 mod port;
+mod sql_command;
 mod tables;
 
 use std::net::TcpStream;
