@@ -150,6 +150,23 @@ def prometheus(folder: Path, jobs: list[dict[str, object]]) -> Iterator[str]:
 
 
 @contextmanager
+def jaeger() -> Iterator[tuple[str, str]]:
+    """The URLs of the collector and the query service of a Jaeger that keeps spans in memory."""
+    names = ["admin.http.", "collector.grpc-server.", "collector.http-server.", "http-server.", "query.grpc-server."]
+    names += ["query.http-server.", "processor.jaeger-binary.server-", "processor.zipkin-compact.server-"]
+    names += ["processor.jaeger-compact.server-"]
+    port = dict(zip(names, free_ports(len(names)), strict=True))
+    port["reporter.grpc."] = port["collector.grpc-server."]
+    flags = [f"--{name}host-port=127.0.0.1:{number}" for name, number in port.items()]
+    # Otherwise it traces its own queries, and sends them to the default port of an agent.
+    env = {"JAEGER_DISABLED": "true", "JAEGER_AGENT_HOST": "127.0.0.1", "JAEGER_AGENT_PORT": str(port[names[-1]])}
+    collector, query = (f"http://127.0.0.1:{port[f'{part}.http-server.']}" for part in ("collector", "query"))
+    with Process(program("jaeger-all-in-one"), *flags, env=env | {"SPAN_STORAGE_TYPE": "memory"}) as server:
+        server.wait_until(lambda: fetch(f"{query}/api/services").status == 200)
+        yield collector, query
+
+
+@contextmanager
 def refusing_endpoint() -> Iterator[S3]:
     """A port that is ours but does not listen."""
     with socket.socket() as held:
