@@ -66,6 +66,10 @@ impl ResultCache {
         }
     }
 
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.lock().iter().map(|(key, entry)| size(key, entry)).sum()
     }

@@ -69,8 +69,14 @@ impl Engine {
     /// Starts the threads, and registers the metrics.
     pub fn new(lake: Lake, settings: Settings, registry: &Registry) -> std::io::Result<Self> {
         let cache = settings.result_cache.then(|| Arc::new(ResultCache::new()));
+        let scanner = Scanner::new(settings.scan.clone());
+        let (scanned, results) = (scanner.clone(), cache.clone());
+        lake.on_erasure(move || {
+            scanned.clear();
+            results.iter().for_each(|results| results.clear());
+        });
         Ok(Engine(Arc::new(Shared {
-            scanner: Scanner::new(settings.scan.clone()),
+            scanner,
             admission: Admission::new(&settings),
             memory: Memory::new(&settings)?,
             meters: Meters::new(registry, cache.clone()).map_err(std::io::Error::other)?,

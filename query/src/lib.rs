@@ -14,6 +14,7 @@ pub mod jaeger;
 mod memory;
 mod meters;
 mod placement;
+pub mod predicate;
 mod request;
 pub mod scan;
 mod session;

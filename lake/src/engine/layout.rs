@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::catalog::{Catalog, Owner};
 
-const MARKER: &str = "needle-lake.json";
+pub(super) const MARKER: &str = "needle-lake.json";
 const FORMAT: u32 = 1;
 
 /// Whose tables and templates these are.

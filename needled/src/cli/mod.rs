@@ -1,6 +1,8 @@
 //! The `needle` command. Only `daemon`, `demo --serve` and `sql` start a runtime.
 
 mod build;
+#[cfg(feature = "lake")]
+mod delete_sweep;
 mod demo;
 mod maintain;
 mod output;
@@ -54,6 +56,8 @@ enum Command {
     Verify(maintain::Verify),
     Forget(maintain::Forget),
     Optimize(build::Optimize),
+    #[cfg(feature = "lake")]
+    DeleteSweep(delete_sweep::DeleteSweep),
     Daemon(Box<Daemon>),
 }
 
@@ -70,6 +74,8 @@ impl Cli {
             Command::Verify(command) => command.run(),
             Command::Forget(command) => command.run(),
             Command::Optimize(command) => command.run(),
+            #[cfg(feature = "lake")]
+            Command::DeleteSweep(command) => command.run(),
             Command::Daemon(command) => command.run(),
         }
     }

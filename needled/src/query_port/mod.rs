@@ -7,6 +7,7 @@ mod jaeger;
 mod manage;
 mod route;
 mod sql;
+mod tasks;
 
 use std::time::Instant;
 

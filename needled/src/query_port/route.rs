@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{Call, QueryError, QueryPort, Response, health, jaeger, manage, sql};
+use super::{Call, QueryError, QueryPort, Response, health, jaeger, manage, sql, tasks};
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
@@ -31,6 +31,8 @@ static ROUTES: &[Path] = &[
     }),
     jaeger_route("/api/v1/jaeger/{index}/api/traces", |port, call| Box::pin(jaeger::traces(port, call))),
     jaeger_route("/api/v1/jaeger/{index}/api/traces/{id}", |port, call| Box::pin(jaeger::trace(port, call))),
+    route("/api/v1/delete-tasks", "GET, POST", |port, call| Box::pin(tasks::tasks(port, call))),
+    route("/api/v1/delete-tasks/{id}", "GET", |port, call| Box::pin(tasks::task(port, call))),
 ];
 
 /// Stands for every other path. It takes no method.

@@ -8,6 +8,7 @@ use lake::engine::{Lake, Options, Stats};
 use needle::Cache;
 
 use super::cluster::{ClusterFlags, Place};
+use super::maintenance::{self, MaintenanceFlags};
 use super::{Daemon, Signals};
 use crate::api::{Indexes, LookupApi};
 use crate::auth::AuthFlags;
@@ -52,17 +53,12 @@ pub struct LakeFlags {
     #[arg(long, env = "NEEDLE_COMMIT_SECS", value_name = "SECS", default_value = "5", value_parser = flags::seconds)]
     commit_secs: Duration,
 
-    /// Seconds between sweeps for files that nothing needs
+    /// Seconds between sweeps: delete tasks, retention, compaction and cleanup
     #[arg(long, env = "NEEDLE_SWEEP_SECS", value_name = "SECS", default_value = "5", value_parser = flags::seconds)]
     sweep_secs: Duration,
 
-    /// Seconds that a dropped index's files stay
-    #[arg(long, env = "NEEDLE_DROP_GRACE_SECS", value_name = "SECS", default_value = "3600", value_parser = delay)]
-    drop_grace_secs: Duration,
-
-    /// Seconds that a snapshot stays readable after the next one replaces it
-    #[arg(long, env = "NEEDLE_SNAPSHOT_RETAIN_SECS", value_name = "SECS", default_value = "3600", value_parser = delay)]
-    snapshot_retain_secs: Duration,
+    #[command(flatten)]
+    maintenance: MaintenanceFlags,
 
     #[command(flatten)]
     cluster: ClusterFlags,
@@ -83,7 +79,7 @@ enum Role {
     Ingest,
     /// Serve lookups, and manage indexes
     Query,
-    /// Delete files that nothing needs
+    /// Run delete tasks, retention, compaction and cleanup
     Compact,
 }
 
@@ -138,6 +134,7 @@ impl Daemon {
             () = signals.next() => return Ok(()),
         };
         watch(&lake, &metrics);
+        maintenance::watch(&lake, &metrics);
         if let Some((ingest, grpc)) = ingest.zip(grpc) {
             let intake = Intake::new(&flags.ingest, auth.ingest, lake.clone(), &server, &metrics)?;
             server.serve(grpc, GrpcPort::new(intake.clone()))?;
@@ -161,12 +158,10 @@ impl Daemon {
         let mut options = Options {
             commit_every: flags.roles.contains(&Role::Ingest).then_some(flags.commit_secs),
             sweep_every: flags.roles.contains(&Role::Compact).then_some(flags.sweep_secs),
-            drop_grace: flags.drop_grace_secs,
-            snapshot_retention: flags.snapshot_retain_secs,
             auto_create: flags.auto_create,
             cache: Cache::new(self.cache_bytes),
             index_cache_bytes: self.index_cache_bytes,
-            ..flags.place.options(lake)?
+            ..flags.maintenance.apply(flags.place.options(lake)?)
         };
         options.wal.buffer_bytes = flags.wal_buffer_bytes;
         flags.cluster.apply(options)

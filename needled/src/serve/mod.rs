@@ -6,6 +6,8 @@ mod keeper;
 #[cfg(feature = "lake")]
 mod lake;
 #[cfg(feature = "lake")]
+pub mod maintenance;
+#[cfg(feature = "lake")]
 mod memory;
 mod served;
 

@@ -91,7 +91,7 @@ impl DataFile {
     }
 }
 
-fn bounds(entry: &ManifestEntryRef, id: Option<i32>) -> Bounds<'_> {
+pub(super) fn bounds(entry: &ManifestEntryRef, id: Option<i32>) -> Bounds<'_> {
     fn value(datum: Option<&Datum>) -> Option<Value<'_>> {
         match datum?.literal() {
             PrimitiveLiteral::Long(long) => Some(Value::Long(*long)),

@@ -45,7 +45,7 @@ impl Keys {
 }
 
 /// The values that `field` can have where `condition` is true, and whether it is true wherever it has one.
-fn values(field: &str, condition: &Expr) -> Option<(Vec<String>, bool)> {
+pub(super) fn values(field: &str, condition: &Expr) -> Option<(Vec<String>, bool)> {
     let is_field = |expr: &Expr| expr.try_as_col().is_some_and(|column| column.name == field);
     let key = |literal: &Expr| match Value::of(literal)? {
         Value::Long(long) => Some(long.to_string()),

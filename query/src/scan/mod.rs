@@ -22,6 +22,7 @@ mod ordered;
 mod prune;
 mod pushdown;
 mod read;
+mod sieve;
 mod spec;
 mod summary;
 mod table;
@@ -40,6 +41,7 @@ use lake::engine::View;
 pub use self::cost::{Complexity, Cost, cost};
 pub use self::exec::ScanExec;
 pub use self::meter::{ScanDetail, ScanStats, ServedBy, TooManyRows};
+pub(crate) use self::sieve::Sieve;
 pub use self::spec::{Measure, Order, Output, Part, ScanSpec, Shape, Slice};
 pub use self::table::{LakeTable, sql_schema, table_of};
 

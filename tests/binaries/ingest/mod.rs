@@ -2,6 +2,7 @@
 
 mod auth;
 mod bulk;
+mod deletes;
 mod durability;
 mod grpc;
 mod jaeger;
