@@ -139,6 +139,11 @@ impl Buffer {
         }
     }
 
+    /// Where the first of these rows is in the WAL.
+    pub fn oldest(&self) -> Option<Position> {
+        self.holds.front().map(|(position, ..)| *position).or(self.arriving.front().map(|arrival| arrival.position))
+    }
+
     /// The bytes that these rows count for against the buffer's limit.
     pub fn held_bytes(&self) -> u64 {
         let arriving = self.arriving.iter().map(|arrival| &arrival.hold);

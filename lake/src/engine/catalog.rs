@@ -3,6 +3,7 @@
 //! An error from a write means that its outcome is unknown. Every write may be repeated.
 
 mod connect;
+mod copy;
 mod lease;
 mod statement;
 
@@ -17,7 +18,7 @@ use needle::{Error, Result};
 use sqlx::{AnyPool, Executor, FromRow};
 use uuid::Uuid;
 
-pub(super) use self::connect::url_in;
+pub(super) use self::connect::{FILE, url_in};
 pub(super) use self::lease::Lease;
 pub(super) use self::statement::Statement;
 use super::Tenant;
@@ -150,12 +151,6 @@ impl Catalog {
             Ok(TableRow { uuid: parse_uuid(&uuid)?, tenant: Tenant(tenant.into()), name, config, metadata_location })
         };
         self.select(select)?.pop().map(row).transpose()
-    }
-
-    /// Every table of every tenant.
-    pub fn table_uuids(&self) -> Result<Vec<Uuid>> {
-        let rows: Vec<(String,)> = self.select(Statement::new("SELECT table_uuid FROM needle_tables"))?;
-        rows.iter().map(|(uuid,)| parse_uuid(uuid)).collect()
     }
 
     /// The current metadata files of those of `tables` that exist.

@@ -93,6 +93,12 @@ struct Marker {
     catalog_id: String,
 }
 
+impl Marker {
+    fn naming(catalog_id: String) -> bytes::Bytes {
+        serde_json::json!(Marker { format: FORMAT, catalog_id }).to_string().into()
+    }
+}
+
 /// Binds `lake` and `catalog` to each other, or checks that they are. Gives the lake as its tables spell it.
 pub(super) fn claim(lake: &Location, catalog: &Catalog) -> Result<Location> {
     let location = lake.join(MARKER)?;
@@ -135,16 +141,31 @@ pub(super) fn claim(lake: &Location, catalog: &Catalog) -> Result<Location> {
                  or use an empty --data-dir for a new one"
             )));
         }
-        None => {
-            let marker = serde_json::json!(Marker { format: FORMAT, catalog_id: owner.id.clone() }).to_string();
-            match location.put_if(marker.into(), None) {
-                Err(Error::Conflict(_)) if read_marker()?.is_some_and(|marker| marker.catalog_id == owner.id) => {}
-                Err(Error::Conflict(_)) => return Err(foreign()),
-                outcome => outcome?,
-            }
-        }
+        None => match location.put_if(Marker::naming(owner.id.clone()), None) {
+            Err(Error::Conflict(_)) if read_marker()?.is_some_and(|marker| marker.catalog_id == owner.id) => {}
+            Err(Error::Conflict(_)) => return Err(foreign()),
+            outcome => outcome?,
+        },
     }
     Ok(recorded)
+}
+
+/// The id of the catalog that an existing lake belongs to.
+pub(super) fn marked_owner(lake: &Location) -> Result<String> {
+    let location = lake.join(MARKER)?;
+    let (bytes, _) = location.read_all()?.ok_or_else(|| Error::Settings(format!("there is no lake at {lake}")))?;
+    Ok(parse(&bytes, &location)?.catalog_id)
+}
+
+/// Gives a lake that belongs to the catalog `from` to the catalog `to`.
+pub(super) fn hand_over(lake: &Location, from: &str, to: String) -> Result<()> {
+    let location = lake.join(MARKER)?;
+    match location.read_all()? {
+        Some((bytes, version)) if parse(&bytes, &location)?.catalog_id == from => {
+            location.put_if(Marker::naming(to), Some(&version))
+        }
+        _ => Err(Error::Settings(format!("{location} has changed meanwhile; stop whatever else is using the lake"))),
+    }
 }
 
 fn parse(bytes: &[u8], location: &Location) -> Result<Marker> {

@@ -10,10 +10,12 @@
 //!
 //! The `async` calls need a Tokio runtime. The others block, unless they say otherwise.
 
+mod admin;
 mod append;
 mod buffer;
 mod catalog;
 mod chunk;
+mod claim;
 mod commit;
 mod committed;
 mod data_file;
@@ -26,6 +28,7 @@ mod layout;
 mod maintenance;
 mod manifests;
 mod metadata;
+mod mirror;
 mod open;
 mod recheck;
 mod registry;
@@ -53,6 +56,7 @@ use needle::store::Location;
 use parking_lot::{Mutex, RwLock};
 use wal::Wal;
 
+pub use self::admin::{ListedWal, Wals, move_catalog};
 pub use self::append::{CommitMode, Target};
 pub use self::drain::Drain;
 pub use self::error::{Error, Result};
@@ -131,6 +135,8 @@ struct Shared {
     /// Names this start of the process.
     run: String,
     standing: registry::Standing,
+    /// The WAL's segments that are in the mirror, if that is known.
+    mirrored: Mutex<Option<std::collections::BTreeSet<mirror::Mirrored>>>,
     /// Held to open, create or drop a table.
     naming: Mutex<()>,
     /// Held from a WAL append until its rows are in their buffers, which keeps each buffer in WAL order.

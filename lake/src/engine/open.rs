@@ -64,12 +64,16 @@ impl Lake {
             wal,
             run: layout::unique_name(),
             standing: Default::default(),
+            mirrored: Default::default(),
             naming: Default::default(),
             appending: Default::default(),
             tables: Default::default(),
             tables_by_uuid: Default::default(),
             rechecks: Rechecks::new(questions),
-            schedule: Schedule::new(options.commit_every.unwrap_or_default(), options.wal.buffer_bytes),
+            schedule: match options.drain {
+                Drain::Local => Schedule::new(options.commit_every.unwrap_or_default(), options.wal.buffer_bytes),
+                Drain::Claim => Schedule::only_when_asked(),
+            },
             room: Room::new(options.wal.buffer_bytes),
             encoders: rayon::ThreadPoolBuilder::new()
                 .thread_name(|_| "needle-encode".into())
@@ -99,7 +103,13 @@ impl Lake {
         if shared.shares_catalog() {
             workers.spawn("needle-recheck", move |shared| shared.recheck_until_stopped(unanswered))?;
         }
+        if let Some(every) = shared.options.sweep_every.filter(|_| shared.shares_catalog()) {
+            workers.spawn("needle-claim", move |shared| shared.claim_until_stopped(every))?;
+        }
         if shared.options.commit_every.is_some() {
+            if shared.options.mirror.is_some() {
+                workers.spawn("needle-mirror", Shared::mirror_until_stopped)?;
+            }
             workers.spawn("needle-report", Shared::report_until_stopped)?;
             (0..shared.drain_threads()).try_for_each(|_| workers.spawn("needle-drain", Shared::drain_until_stopped))?;
         }

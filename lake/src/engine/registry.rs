@@ -19,6 +19,8 @@ use super::catalog::{Catalog, Statement, parse_uuid};
 use super::{Lake, Shared};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
+/// A segment that takes writes cannot be deleted, so under a steady trickle it would keep deleted rows for long.
+const SEAL_EVERY: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Where this process's WAL stands.
@@ -31,10 +33,13 @@ pub(super) struct Standing {
 }
 
 impl Standing {
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
+    }
+
     /// Why it takes no more writes, if so.
     pub fn refusal(&self) -> Option<&'static str> {
-        let retired =
-            self.retired.load(Relaxed).then_some("this server's write-ahead log is retired; write to another");
+        let retired = self.is_retired().then_some("this server's write-ahead log is retired; write to another");
         retired.or(self.closed.load(Relaxed).then_some("the server is shutting down; try again shortly"))
     }
 }
@@ -61,11 +66,14 @@ impl Lake {
         let in_order = shared.appending.lock();
         shared.standing.closed.store(true, Relaxed);
         drop(in_order);
-        self.flush()?;
-        let _reporting = shared.standing.reporting.lock();
-        if shared.options.commit_every.is_none() || shared.standing.retired.load(Relaxed) {
-            return Ok(());
+        let flushed = self.flush();
+        if shared.options.commit_every.is_none() || shared.standing.is_retired() {
+            return flushed;
         }
+        // This leaves in the mirror what could not be committed, and nothing else.
+        shared.mirror_log(true).unwrap_or_else(|error| tracing::warn!("cannot update the WAL's mirror: {error}"));
+        flushed?;
+        let _reporting = shared.standing.reporting.lock();
         shared.deregister()
     }
 }
@@ -117,7 +125,13 @@ impl Shared {
     /// The work of the thread that answers barriers.
     pub(super) fn report_until_stopped(&self) {
         let (mut pause, mut beaten, mut failing) = (POLL_EVERY, Instant::now(), false);
+        let mut sealed = Instant::now();
         while self.schedule.sleep_unless_nudged(pause) {
+            if sealed.elapsed() > SEAL_EVERY {
+                sealed = Instant::now();
+                self.wal.seal().unwrap_or_else(|error| tracing::warn!("cannot seal the write-ahead log: {error}"));
+                self.trim_log();
+            }
             let beat = beaten.elapsed() > self.options.lease / 3;
             let outcome = self.report(beat);
             if let Some(error) = outcome.as_ref().err().filter(|_| !failing) {

@@ -63,6 +63,11 @@ impl Schedule {
         Schedule { queue, work: Condvar::new(), stopped: Condvar::new(), every, high_water: buffer_bytes / 2 }
     }
 
+    /// One with no rounds, and no limit on what waits.
+    pub fn only_when_asked() -> Self {
+        Schedule::new(Duration::from_secs(u32::MAX.into()), u64::MAX)
+    }
+
     /// Notes that `table` has `bytes` more to commit.
     pub fn add(&self, table: &Arc<Table>, bytes: u64, urgency: Urgency) {
         let queue = &mut *self.queue.lock();

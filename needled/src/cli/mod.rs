@@ -2,6 +2,8 @@
 
 mod build;
 #[cfg(feature = "lake")]
+mod cluster;
+#[cfg(feature = "lake")]
 mod delete_sweep;
 mod demo;
 mod maintain;
@@ -59,6 +61,12 @@ enum Command {
     #[cfg(feature = "lake")]
     DeleteSweep(delete_sweep::DeleteSweep),
     Daemon(Box<Daemon>),
+    #[cfg(feature = "lake")]
+    Wals(cluster::ListWals),
+    #[cfg(feature = "lake")]
+    RetireWal(cluster::RetireWal),
+    #[cfg(feature = "lake")]
+    MoveCatalog(cluster::MoveCatalog),
 }
 
 impl Cli {
@@ -77,6 +85,12 @@ impl Cli {
             #[cfg(feature = "lake")]
             Command::DeleteSweep(command) => command.run(),
             Command::Daemon(command) => command.run(),
+            #[cfg(feature = "lake")]
+            Command::Wals(command) => command.run(),
+            #[cfg(feature = "lake")]
+            Command::RetireWal(command) => command.run(),
+            #[cfg(feature = "lake")]
+            Command::MoveCatalog(command) => command.run(),
         }
     }
 }

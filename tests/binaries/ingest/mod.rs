@@ -2,6 +2,7 @@
 
 mod auth;
 mod bulk;
+mod cluster;
 mod deletes;
 mod durability;
 mod grpc;
@@ -11,6 +12,7 @@ mod limits;
 mod management;
 mod otlp;
 mod port;
+mod released;
 mod sql_command;
 mod tables;
 

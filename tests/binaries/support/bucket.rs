@@ -1,7 +1,7 @@
-//! A read-only S3 bucket over a folder, on loopback, whose reads can be held back.
+//! An S3 bucket over a folder, on loopback, whose reads can be held back. It takes plain PUTs, and deletes nothing.
 
 use std::fs;
-use std::io::{BufRead, BufReader, ErrorKind, Result, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Result, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -58,7 +58,8 @@ impl Bucket {
     }
 
     fn answer(&self, mut stream: &TcpStream) -> Result<()> {
-        let lines = BufReader::new(stream).lines().map_while(Result::ok);
+        let mut reader = BufReader::new(stream);
+        let lines = reader.by_ref().lines().map_while(Result::ok);
         let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
         let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
         let mut request = head.first().ok_or(ErrorKind::UnexpectedEof)?.split(' ');
@@ -66,6 +67,13 @@ impl Bucket {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let (status, headers, body) = match decode(path).strip_prefix("/lake/").filter(|name| !name.is_empty()) {
             None => (200, String::new(), self.listing(query).into()),
+            Some(name) if method == "PUT" => {
+                let (file, mut body) =
+                    (self.root.join(name), vec![0; header("content-length").unwrap().parse().unwrap()]);
+                reader.read_exact(&mut body)?;
+                fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(&file, body))?;
+                (200, object(&file, None, None).1, Vec::new())
+            }
             Some(name) => {
                 if method == "GET" {
                     self.wait_while_holding(stream)?;

@@ -18,6 +18,8 @@ const MIGRATIONS: [&str; 2] = [
     include_str!("v1.sql"),
     concat!(include_str!("v2-cluster.sql"), include_str!("v2-jobs.sql"), include_str!("v2-tasks.sql")),
 ];
+/// The name of the catalog in a data folder.
+pub(in crate::engine) const FILE: &str = "catalog.sqlite";
 /// A connection that has been idle for this long is tested before use, since the server may have restarted.
 const TEST_AFTER: Duration = Duration::from_secs(1);
 
@@ -58,8 +60,8 @@ const POSTGRES: Dialect = Dialect {
 
 /// The URL of the SQLite catalog in a data folder.
 pub(in crate::engine) fn url_in(data_dir: &Path) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.');
-    let file = data_dir.join("catalog.sqlite");
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+    let file = data_dir.join(FILE);
     let file = std::path::absolute(&file).unwrap_or(file);
     format!("sqlite://{}", percent_encode(file.as_os_str().as_bytes(), ESCAPED))
 }

@@ -27,13 +27,6 @@ pub(in crate::engine) struct Lease {
     renewing: AbortHandle,
 }
 
-/// Who last took a lease.
-pub(in crate::engine) struct Holder {
-    pub holder: String,
-    pub taken_ms: i64,
-    pub expires_ms: i64,
-}
-
 impl Shared {
     /// Names this process to others, by its data folder. It is the same after a restart.
     pub(in crate::engine) fn holder(&self) -> String {
@@ -51,15 +44,6 @@ impl Shared {
         let take = Statement::new(TAKE).bind(name).bind(self.holder()).bind(&self.run).bind(&token);
         let taken = self.catalog.change(take.bind(millis(length)))? > 0;
         Ok(taken.then(|| Lease::keep(self.catalog.clone(), name.into(), token, length)))
-    }
-}
-
-impl Catalog {
-    /// The holder of the lease `name`, even if it has lapsed.
-    pub fn lease_holder(&self, name: &str) -> Result<Option<Holder>> {
-        let select = Statement::new("SELECT holder, taken_ms, expires_ms FROM needle_leases WHERE name = $1");
-        let holder = |(holder, taken_ms, expires_ms)| Holder { holder, taken_ms, expires_ms };
-        Ok(self.select(select.bind(name))?.pop().map(holder))
     }
 }
 

@@ -62,7 +62,7 @@ fn f16_a_view_outlives_its_snapshot_until_the_retention_has_passed() {
 fn a_reader_of_sql_catalogs_finds_a_table_by_name() {
     let lake = Fixture::new();
     (0..18).for_each(|id| lake.commit(id..id + 1));
-    let uri = format!("sqlite:///{}", lake.folder.path().join("data/catalog.sqlite").display());
+    let uri = lake.options.catalog_url();
     let table = TableName { namespace: "default".into(), name: "orders".into() };
     let spec = TableSpec { catalog: Catalog::Sql(SqlCatalog { uri, name: None, table }), snapshot_id: None };
     let listing = IcebergTable::new(&Stores::with_options([]), spec, Secrets::default()).unwrap().list(None).unwrap();

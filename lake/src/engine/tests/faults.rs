@@ -11,7 +11,7 @@ fn on_fake_disk() -> (Fixture, FakeDisk) {
 }
 
 /// A lake with ids 0 and 1 in a commit that the catalog has not answered.
-fn with_unknown_outcome(lake: Fixture) -> (Fixture, catalog::Swap) {
+pub fn with_unknown_outcome(lake: Fixture) -> (Fixture, catalog::Swap) {
     lake.write(0..2);
     lake.refuse("UPDATE", "needle_tables");
     lake.lake.flush().unwrap_err();

@@ -2,6 +2,8 @@
 
 mod ageing;
 mod catalogs;
+mod claims;
+mod cluster;
 mod faults;
 mod indexes;
 mod maintenance;
