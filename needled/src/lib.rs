@@ -7,6 +7,7 @@ mod api;
 #[cfg(feature = "lake")]
 mod auth;
 mod cli;
+mod console;
 mod flags;
 #[cfg(feature = "lake")]
 mod grpc;

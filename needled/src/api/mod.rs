@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -21,6 +22,7 @@ use serde_json::json;
 pub use indexes::Indexes;
 pub use lookup::LookupFlags;
 
+use crate::console;
 use crate::listen::{BodyReader, Handler, Refusal, Server};
 use crate::log::Throttle;
 use crate::metrics::{self, Metrics};
@@ -57,8 +59,20 @@ impl LookupApi {
         LookupApi { indexes, runner, bodies, metrics, meters, fault_log: Throttle::default() }
     }
 
-    async fn answer(&self, route: Route, request: Request<Incoming>, started: Instant) -> Result<Response, ApiError> {
-        let (head, body) = request.into_parts();
+    /// Answers a request that came to another port as if it were for `/v1/{name}`.
+    #[cfg(feature = "lake")]
+    pub async fn relay(&self, name: &str, head: Parts) -> Response {
+        let (route, started) = (Route::of(&format!("/v1/{name}")), Instant::now());
+        self.finish(route, self.answer(route, head, None, started).await, started)
+    }
+
+    async fn answer(
+        &self,
+        route: Route,
+        head: Parts,
+        body: Option<Incoming>,
+        started: Instant,
+    ) -> Result<Response, ApiError> {
         if route != Route::Unknown && head.method != route.method() {
             return Err(ApiError::MethodNotAllowed);
         }
@@ -72,7 +86,7 @@ impl LookupApi {
                 // The body's bytes leave the budget before the lookup draws on it.
                 let (index, lookup) = {
                     let visible = visible().await?;
-                    let body = self.bodies.read(body, MAX_BATCH_BYTES).await?;
+                    let body = self.bodies.read(body.ok_or(ApiError::MethodNotAllowed)?, MAX_BATCH_BYTES).await?;
                     let mut params = params();
                     params.add_json(&body)?;
                     resolve(&visible, &params, true, &head.headers).await?
@@ -89,7 +103,7 @@ impl LookupApi {
             Route::Health => json(&json!({"ok": true})),
             Route::Ready => self.indexes.check_ready().await.and_then(|()| json(&json!({"ok": true}))),
             Route::Metrics => exposition(self.metrics.counters_text()),
-            Route::Unknown => Err(ApiError::NotFound("no such path")),
+            Route::Unknown => console::LOOKUP.page(&head).ok_or(ApiError::NotFound("no such path")),
         }
     }
 
@@ -134,8 +148,8 @@ impl Handler for LookupApi {
     }
 
     async fn handle(&self, route: Route, request: Request<Incoming>) -> Response {
-        let started = Instant::now();
-        self.finish(route, self.answer(route, request, started).await, started)
+        let ((head, body), started) = (request.into_parts(), Instant::now());
+        self.finish(route, self.answer(route, head, Some(body), started).await, started)
     }
 
     fn refuse(&self, route: Route, refusal: Refusal) -> Response {

@@ -3,6 +3,7 @@
 mod build;
 #[cfg(feature = "lake")]
 mod cluster;
+mod completions;
 #[cfg(feature = "lake")]
 mod delete_sweep;
 mod demo;
@@ -67,6 +68,7 @@ enum Command {
     RetireWal(cluster::RetireWal),
     #[cfg(feature = "lake")]
     MoveCatalog(cluster::MoveCatalog),
+    Completions(completions::Completions),
 }
 
 impl Cli {
@@ -91,6 +93,7 @@ impl Cli {
             Command::RetireWal(command) => command.run(),
             #[cfg(feature = "lake")]
             Command::MoveCatalog(command) => command.run(),
+            Command::Completions(command) => command.run(),
         }
     }
 }

@@ -15,12 +15,14 @@ mod stream;
 mod tenancy;
 mod write;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use clap::Args;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Incoming};
-use lake::engine::Lake;
+use lake::engine::{Lake, Tenant};
 use needle::Budget;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -121,6 +123,11 @@ impl Intake {
             metrics: metrics.clone(),
             meters: Meters::new(metrics),
         })))
+    }
+
+    /// A response that sends the tenant's rows as they are stored.
+    pub fn events(&self, tenant: Tenant) -> http::Response<UnsyncBoxBody<Bytes, Infallible>> {
+        self.0.stream.listen(tenant).into_response()
     }
 
     /// Reads a whole body, which may pass the cap by its protocol's `framing_bytes`.

@@ -4,14 +4,12 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use formats::ingest::otlp::{Encoding, Signal};
-use http::header::{
-    ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, EXPECT, RETRY_AFTER, WWW_AUTHENTICATE,
-};
+use http::header::{ALLOW, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, EXPECT, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Either, Full, StreamBody};
-use hyper::body::{Body as _, Frame, Incoming};
+use http_body_util::{Either, Full};
+use hyper::body::{Body as _, Incoming};
 use lake::engine::Tenant;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
@@ -20,6 +18,7 @@ use super::route::{Path, Route};
 use super::tenancy::Purpose;
 use super::write::Documents;
 use super::{Compression, Intake, Refused, Write};
+use crate::console;
 use crate::listen::{Handler, Refusal};
 use crate::metrics;
 
@@ -78,7 +77,8 @@ impl IngestPort {
             Route::OtherElastic | Route::Unknown => {
                 let paths =
                     "this port takes /_bulk, /v1/logs and /v1/traces, and indexes are managed on the query port";
-                Err(Refused::new(StatusCode::NOT_FOUND, format!("no such path; {paths}")))
+                let page = console::INGEST.page(head).map(|page| page.map(Either::Left));
+                page.ok_or_else(|| Refused::new(StatusCode::NOT_FOUND, format!("no such path; {paths}")))
             }
         }
     }
@@ -105,12 +105,7 @@ impl IngestPort {
     }
 
     fn stream(&self, tenant: Tenant, version: Version) -> Response {
-        let frames = futures::stream::unfold(self.0.0.stream.listen(tenant), |mut events| async {
-            events.next().await.map(|chunk| (Ok(Frame::data(chunk)), events))
-        });
-        let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        let mut response = self.0.events(tenant).map(Either::Right);
         close_after(&mut response, version);
         response
     }

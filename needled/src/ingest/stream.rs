@@ -4,13 +4,20 @@
 //! it takes them, so a slow one never holds a write up.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::convert::Infallible;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use formats::json::{JsonOptions, RowWriter, write_string};
+use http::HeaderValue;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use lake::engine::Tenant;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -51,10 +58,6 @@ pub struct Events {
     ended: bool,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Stream {
     /// Every client's events end when `stopping` is cancelled.
     pub fn new(stopping: CancellationToken) -> Self {
@@ -63,7 +66,7 @@ impl Stream {
 
     pub fn listen(&self, tenant: Tenant) -> Events {
         let listener = Arc::new(Listener::default());
-        let mut tenants = lock(&self.listeners);
+        let mut tenants = self.listeners.lock();
         tenants.retain(|_, listeners| {
             listeners.retain(|listener| listener.strong_count() > 0);
             !listeners.is_empty()
@@ -73,13 +76,13 @@ impl Stream {
     }
 
     pub fn has_listeners(&self, tenant: &Tenant) -> bool {
-        lock(&self.listeners).get(tenant).is_some_and(|all| all.iter().any(|listener| listener.strong_count() > 0))
+        self.listeners.lock().get(tenant).is_some_and(|all| all.iter().any(|listener| listener.strong_count() > 0))
     }
 
     pub fn publish(&self, tenant: &Tenant, index: &str, rows: RecordBatch) {
-        let tenants = lock(&self.listeners);
+        let tenants = self.listeners.lock();
         for listener in tenants.get(tenant).into_iter().flatten().filter_map(Weak::upgrade) {
-            lock(&listener.queue).push(index, &rows);
+            listener.queue.lock().push(index, &rows);
             listener.woken.notify_one();
         }
     }
@@ -111,8 +114,18 @@ impl Queue {
 }
 
 impl Events {
+    pub fn into_response(self) -> http::Response<UnsyncBoxBody<Bytes, Infallible>> {
+        let frames = futures::stream::unfold(self, |mut events| async {
+            events.next().await.map(|chunk| (Ok(Frame::data(chunk)), events))
+        });
+        let mut response = http::Response::new(StreamBody::new(frames).boxed_unsync());
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        response
+    }
+
     /// The next part of the response, or None at its end.
-    pub async fn next(&mut self) -> Option<Bytes> {
+    async fn next(&mut self) -> Option<Bytes> {
         while !self.ended && !self.stopping.is_cancelled() {
             if Instant::now() >= self.next_keep_alive {
                 self.next_keep_alive = Instant::now() + KEEP_ALIVE;
@@ -135,7 +148,7 @@ impl Events {
     fn render(&mut self) -> Option<Vec<u8>> {
         let mut chunk = Vec::new();
         while chunk.len() < CHUNK_BYTES {
-            let queue = lock(&self.listener.queue);
+            let queue = self.listener.queue.lock();
             if queue.lagged {
                 self.ended = true;
                 chunk.extend_from_slice(format!("event: lagged\ndata: {}\n\n", queue.events).as_bytes());
@@ -154,7 +167,7 @@ impl Events {
                 chunk.extend_from_slice(b"\n\n");
                 sent += 1;
             }
-            lock(&self.listener.queue).advance(sent);
+            self.listener.queue.lock().advance(sent);
         }
         Some(chunk)
     }
@@ -198,7 +211,7 @@ mod tests {
         publish(&stream, 16_384..16_390);
         assert_eq!(ready(&mut quick), expected(16_383..16_390));
         assert_eq!(ready(&mut slow), ("event: lagged\ndata: 16390\n\n".into(), true));
-        assert_eq!(lock(&quick.listener.queue).bytes, 0);
+        assert_eq!(quick.listener.queue.lock().bytes, 0);
         drop((quick, slow));
         assert!(!stream.has_listeners(&Tenant::default()));
     }

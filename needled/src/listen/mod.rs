@@ -68,6 +68,23 @@ pub trait Handler: Send + Sync + 'static {
     fn refuse(&self, route: Self::Route, refusal: Refusal) -> Response<Self::Body>;
 }
 
+impl<H: Handler> Handler for Arc<H> {
+    type Route = H::Route;
+    type Body = H::Body;
+
+    fn route(&self, request: &Request<Incoming>) -> H::Route {
+        H::route(self, request)
+    }
+
+    fn handle(&self, route: H::Route, request: Request<Incoming>) -> impl Future<Output = Response<H::Body>> + Send {
+        H::handle(self, route, request)
+    }
+
+    fn refuse(&self, route: H::Route, refusal: Refusal) -> Response<H::Body> {
+        H::refuse(self, route, refusal)
+    }
+}
+
 /// Why the server answers in a handler's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {

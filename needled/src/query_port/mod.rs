@@ -1,5 +1,6 @@
 //! A lake's query port. `route` lists its paths, and each feature answers its own in a file of its own.
 
+mod console;
 mod error;
 mod flags;
 mod health;
@@ -26,6 +27,7 @@ use serde_json::json;
 use crate::auth::Authenticator;
 use crate::listen::{BodyReader, Handler, Refusal, Server};
 use crate::metrics::Metrics;
+pub use console::Neighbours;
 use error::QueryError;
 pub use flags::SqlFlags;
 use route::{Path, Route};
@@ -58,13 +60,20 @@ pub struct QueryPort {
     lake: Lake,
     engine: query::Engine,
     auth: Authenticator,
+    neighbours: Neighbours,
     bodies: BodyReader,
     metrics: Metrics,
     requests: IntCounterVec,
 }
 
 impl QueryPort {
-    pub fn new(engine: query::Engine, auth: Authenticator, server: &Server, metrics: &Metrics) -> Self {
+    pub fn new(
+        engine: query::Engine,
+        auth: Authenticator,
+        neighbours: Neighbours,
+        server: &Server,
+        metrics: &Metrics,
+    ) -> Self {
         let help = "Requests answered on the query port.";
         let requests = metrics.counters("needle_query_requests_total", help, &["route", "status"]);
         requests.with_label_values(&["/api/v1/indexes", "200"]);
@@ -72,6 +81,7 @@ impl QueryPort {
             lake: engine.lake().clone(),
             engine,
             auth,
+            neighbours,
             bodies: server.body_reader(),
             metrics: metrics.clone(),
             requests,

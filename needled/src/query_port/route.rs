@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{Call, QueryError, QueryPort, Response, health, jaeger, manage, sql, tasks};
+use super::{Call, QueryError, QueryPort, Response, console, health, jaeger, manage, sql, tasks};
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
@@ -16,6 +16,11 @@ static ROUTES: &[Path] = &[
     route("/api/v1/sql/explain", "POST", |port, call| Box::pin(sql::explain(port, call))),
     route("/api/v1/sql/shard", "POST", |port, call| Box::pin(sql::shard(port, call))),
     route("/debug/memory-pool", "GET", |port, call| Box::pin(sql::memory_pool(port, call))),
+    route("/openapi.yaml", "GET", |port, call| Box::pin(console::page(port, call))).open(),
+    route("/ui", "GET", |port, call| Box::pin(console::page(port, call))).open(),
+    route("/ui/stream", "GET", |port, call| Box::pin(console::stream(port, call))),
+    route("/ui/{file}", "GET", |port, call| Box::pin(console::page(port, call))).open(),
+    route("/ui/v1/{route}", "GET", |port, call| Box::pin(console::lookup(port, call))),
     route("/api/v1/indexes", "GET, POST", |port, call| Box::pin(manage::indexes(port, call))),
     route("/api/v1/indexes/{id}", "GET, PUT, DELETE", |port, call| Box::pin(manage::index(port, call))),
     route("/api/v1/indexes/{id}/status", "GET", |port, call| Box::pin(manage::status(port, call))),

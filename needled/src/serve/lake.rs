@@ -1,5 +1,6 @@
 //! `needled --lake`: its flags, its listeners, its start and its end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -17,7 +18,7 @@ use crate::grpc::GrpcPort;
 use crate::ingest::{IngestFlags, IngestPort, Intake};
 use crate::listen::{Bound, Endpoint, Server};
 use crate::metrics::Metrics;
-use crate::query_port::{QueryPort, SqlFlags};
+use crate::query_port::{Neighbours, QueryPort, SqlFlags};
 
 /// How long the last commit may take. What it leaves is in the WAL, and is committed at the next start.
 const LAST_COMMIT: Duration = Duration::from_secs(15);
@@ -135,16 +136,19 @@ impl Daemon {
         };
         watch(&lake, &metrics);
         maintenance::watch(&lake, &metrics);
+        let mut intake = None;
         if let Some((ingest, grpc)) = ingest.zip(grpc) {
-            let intake = Intake::new(&flags.ingest, auth.ingest, lake.clone(), &server, &metrics)?;
+            let intake = intake.insert(Intake::new(&flags.ingest, auth.ingest, lake.clone(), &server, &metrics)?);
             server.serve(grpc, GrpcPort::new(intake.clone()))?;
-            server.serve(ingest, IngestPort::new(intake))?;
+            server.serve(ingest, IngestPort::new(intake.clone()))?;
         }
         if let Some((query, lookup)) = query.zip(lookup) {
             let indexes = Indexes::Lake(lake.clone(), auth.lookup);
-            server.serve(lookup, LookupApi::new(indexes, self.lookups.clone(), &server, &metrics))?;
+            let lookups = Arc::new(LookupApi::new(indexes, self.lookups.clone(), &server, &metrics));
+            server.serve(lookup, lookups.clone())?;
             let engine = flags.sql.start(lake.clone(), &data_dir, &metrics)?;
-            server.serve(query, QueryPort::new(engine, auth.query, &server, &metrics))?;
+            server
+                .serve(query, QueryPort::new(engine, auth.query, Neighbours { lookups, intake }, &server, &metrics))?;
         }
 
         signals.next().await;
