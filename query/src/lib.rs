@@ -10,6 +10,7 @@ mod error;
 pub mod functions;
 mod guard;
 mod hits;
+mod in_lists;
 pub mod jaeger;
 mod memory;
 mod meters;

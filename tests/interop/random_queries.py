@@ -134,9 +134,20 @@ class Queries:
             lambda: self.pick(["coalesce(region, 'eu') = 'eu'", "qty * price > 2000", "id = '17'", "true"]),
         )
 
+    def lists(self) -> str:
+        """Two lists of one column, which an optimizer is tempted to merge."""
+        column = self.pick(["buyer", "region", "host"])
+
+        def one() -> str:
+            either = f"({column} = {self.value(column)} OR {column} = {self.value(column)})"
+            listed = f"{column} {self.pick(['', 'NOT '])}IN ({self.values(column)}{self.pick(['', '', ', host'])})"
+            return self.pick(["", "", "NOT "]) + self.pick([either, listed, listed])
+
+        return f"({one()} {self.pick(['AND', 'OR'])} {one()})"
+
     def predicate(self, depth: int = 2) -> str:
         if depth == 0 or self.rng.random() < 0.4:
-            return self.one_of(self.key, self.window, self.comparison, self.comparison)
+            return self.one_of(self.key, self.window, self.comparison, self.comparison, self.lists)
         left, right = self.predicate(depth - 1), self.predicate(depth - 1)
         return self.pick([f"{left} AND {right}", f"{left} AND {right}", f"({left} OR {right})", f"NOT ({left})"])
 

@@ -6,6 +6,7 @@ mod cluster;
 mod deletes;
 mod durability;
 mod grpc;
+mod in_lists;
 mod jaeger;
 mod kills;
 mod limits;
