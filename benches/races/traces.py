@@ -1,4 +1,4 @@
-"""Jaeger's routes over ten times the usual number of rows."""
+"""Jaeger's routes over twice the usual number of rows."""
 
 import json
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def spans(rng: np.random.Generator, first: int) -> tuple[bytes, str]:
 
 
 def jaeger(bench: Bench) -> Iterator[Figure]:
-    total, rng, ids = 10 * bench.rows, np.random.default_rng(bench.seed), []
+    total, rng, ids = 2 * bench.rows, np.random.default_rng(bench.seed), []
     folder = bench.new_path()
     with LakeDaemon(folder) as daemon:
         writer = daemon.writer()
