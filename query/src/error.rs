@@ -144,6 +144,14 @@ impl From<DataFusionError> for Error {
                 Error::new(ErrorKind::OutOfMemory, format!("the query needs more memory than is free; {remedy}"))
             }
             DataFusionError::SQL(error, _) => match &**error {
+                ParserError::ParserError(message) if message.contains("found: - at") => {
+                    Error::invalid(format!("{message}; put an index id with dashes in double quotes"))
+                }
+                ParserError::TokenizerError(message) | ParserError::ParserError(message)
+                    if message.contains(" at Line") =>
+                {
+                    Error::invalid(message)
+                }
                 ParserError::TokenizerError(message) | ParserError::ParserError(message) => invalid(message),
                 ParserError::RecursionLimitExceeded => invalid(&"the statement is nested too deeply"),
             },
@@ -153,6 +161,7 @@ impl From<DataFusionError> for Error {
                 Error::internal(message)
             }
             DataFusionError::Plan(message) | DataFusionError::Execution(message) => invalid(message),
+            DataFusionError::External(cause) if cause.to_string().starts_with("regex parse error") => invalid(cause),
             DataFusionError::SchemaError(error, _) => invalid(error),
             DataFusionError::ArrowError(cause, _) => match **cause {
                 ArrowError::IoError(..)

@@ -14,6 +14,9 @@ pub(crate) fn base_state(runtime: Arc<RuntimeEnv>) -> SessionState {
     let mut config = SessionConfig::new();
     // Errors name a line and a column.
     config.options_mut().sql_parser.collect_spans = true;
+    config.options_mut().execution.time_zone = Some("UTC".into());
+    // That rule allocates for as many groups as a `LIMIT` names, outside the pool.
+    config.options_mut().optimizer.enable_topk_aggregation = false;
     if let MemoryLimit::Finite(pool) = runtime.memory_pool.memory_limit() {
         // Each partition of a sort sets this much aside for its merge.
         let fair = pool / 16 / config.target_partitions();

@@ -21,7 +21,7 @@ use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{Stream, StreamExt};
 
-use super::{Current, join_filter, size};
+use super::{BUILT, Current, join_filter, pressure, size};
 use crate::{Error, Stop};
 
 /// How long an operator keeps a thread while it has rows.
@@ -198,14 +198,17 @@ impl Stream for Checked {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let (this, now) = (self.get_mut(), Instant::now());
-        this.stop.check_at(now).map_err(datafusion::error::DataFusionError::from)?;
+        this.stop.check_at(now).and_then(|()| pressure::check(now))?;
         // It is put back only with a batch: any wait has let others run.
         let since = this.running_since.take().unwrap_or(now);
         if now - since > TIME_SLICE {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
+        BUILT.set(None);
         let next = ready!(Current::during(&this.stop, false, || this.batches.poll_next_unpin(context)));
+        // A join's filter is evaluated many times for one batch.
+        BUILT.set((!matches!(this.consumer, Consumer::Joining)).then_some(0));
         this.running_since = Some(since);
         Poll::Ready(next.map(|batch| batch.and_then(|batch| this.admit(&batch).map(|()| batch))))
     }

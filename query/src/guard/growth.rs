@@ -15,11 +15,17 @@ use datafusion::logical_expr::{
 };
 
 use super::concat::{self as operator, Concat};
-use super::{Current, MAX_CONSTANT_BYTES, size};
+use super::{BUILT, Current, size};
 use crate::Error;
 
 /// The most that one call may build for one batch of rows.
 const MAX_CALL_BYTES: u64 = 128 << 20;
+/// The most that all calls of an operator may.
+const MAX_OPERATOR_BYTES: u64 = 4 * MAX_CALL_BYTES;
+/// The most that is folded into a plan's constants, small ones aside. Each may be copied for every row of a batch.
+const MAX_FOLDED_BYTES: u64 = 16 << 10;
+/// A constant up to this size is about as wide as a column is anyway.
+pub const SMALL_BYTES: u64 = 64;
 const DAY_NANOS: f64 = 86_400e9;
 
 /// At least the bytes that a function builds for one row.
@@ -39,6 +45,10 @@ fn estimate_for(function: &str) -> Option<Estimate> {
         "regexp_match" => |row| row.bytes(0) * (1.0 + row.bytes(1) / 2.0),
         // It builds nothing, but takes this many steps.
         "levenshtein" => |row| row.bytes(0) * row.bytes(1),
+        // So do these at worst, with far cheaper steps.
+        "strpos" | "btrim" | "ltrim" | "rtrim" | "translate" | "array_has_all" | "array_has_any" => {
+            |row| row.bytes(0) * row.bytes(1) / 64.0
+        }
         "concat_ws" => |row| row.all_bytes() + row.bytes(0) * row.args.len() as f64,
         "encode" => |row| 2.0 * row.bytes(0),
         "to_char" => |row| 16.0 * row.bytes(1),
@@ -154,9 +164,13 @@ impl ScalarUDFImpl for Bounded {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let current = Current::get();
         current.iter().try_for_each(|current| current.stop.check())?;
+        let built = current.as_ref().and_then(|_| BUILT.get());
+        let is_planning = current.is_some_and(|current| current.is_planning);
         // A call that fails while constants are folded stays in the plan, and is judged again with its rows.
-        let limit =
-            if current.is_some_and(|current| current.is_planning) { MAX_CONSTANT_BYTES } else { MAX_CALL_BYTES };
+        let limit = match is_planning {
+            true => MAX_FOLDED_BYTES.saturating_sub(built.unwrap_or(0)).max(SMALL_BYTES),
+            false => MAX_OPERATOR_BYTES.saturating_sub(built.unwrap_or(0)).min(MAX_CALL_BYTES),
+        };
         let args = call.args.iter().map(Argument::new).collect::<Result<Vec<_>>>()?;
         let estimate = estimate_for(self.name()).unwrap_or(|_| 0.0);
         let (mut total, mut widest) = (0.0, 0.0_f64);
@@ -164,13 +178,22 @@ impl ScalarUDFImpl for Bounded {
             let bytes = estimate(&Row { args: &args, index }).max(0.0);
             (total, widest) = (total + bytes, widest.max(bytes));
         }
-        if widest > limit as f64 {
-            Err(self.too_large(limit))
+        let rows = call.number_rows as u64;
+        let result = if widest > limit as f64 {
+            return Err(self.too_large(limit));
         } else if total > limit as f64 {
-            self.invoke_row_by_row(&call, limit)
+            self.invoke_row_by_row(&call, limit)?
         } else {
-            self.0.inner().invoke_with_args(call)
+            self.0.inner().invoke_with_args(call)?
+        };
+        let bytes = match &result {
+            ColumnarValue::Array(array) => size::bytes(array, 0..array.len()),
+            ColumnarValue::Scalar(scalar) => size::bytes(&scalar.to_array()?, 0..1) * rows,
+        };
+        if bytes > SMALL_BYTES {
+            BUILT.set(built.map(|built| built + bytes));
         }
+        Ok(result)
     }
 }
 

@@ -5,16 +5,20 @@
 //!
 //! - `expansion` refuses a plan whose expressions the optimizer would multiply out.
 //! - `growth` refuses a call whose result would be huge, before it is allocated.
+//! - `window` does the same for an aggregate that is computed for each row.
 //! - `checkpoint` makes every operator stop when told, and counts the buffers that DataFusion does not.
+//! - `pressure` catches what is left.
 
 mod checkpoint;
 mod concat;
 mod expansion;
 mod growth;
 mod join_filter;
+mod pressure;
 mod size;
+mod window;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -24,16 +28,16 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::Stop;
 pub use checkpoint::interruptible;
-pub(crate) use expansion::Findings;
+pub(crate) use expansion::{Findings, check_type_name};
 pub(crate) use growth::bound_functions;
 pub(crate) use size::batch_bytes;
-
-/// The largest literal, written or computed while planning. A constant may be copied for each row of a batch.
-pub(crate) const MAX_CONSTANT_BYTES: u64 = 64 << 10;
 
 thread_local! {
     /// The query that this thread works for now. A function is given no other way to know.
     static CURRENT: RefCell<Option<Current>> = const { RefCell::new(None) };
+    /// What functions have built for the batch that the current operator works on, or for the constants of a plan.
+    /// Absent where batches do not come through a checkpoint, as in a scan.
+    static BUILT: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
 #[derive(Clone)]
@@ -62,12 +66,16 @@ impl Current {
 /// Runs `planning` so that it folds no large constant, and none once `stop` says so.
 pub(crate) async fn while_planning<T>(stop: &Stop, planning: impl Future<Output = T>) -> T {
     let mut planning = pin!(planning);
-    std::future::poll_fn(|context| Current::during(stop, true, || planning.as_mut().poll(context))).await
+    let poll = |context: &mut std::task::Context| {
+        BUILT.set(Some(0));
+        Current::during(stop, true, || planning.as_mut().poll(context))
+    };
+    std::future::poll_fn(poll).await
 }
 
-/// Bounds the calls that syntax such as `||` and `[..]` makes, which do not come from the state's functions.
+/// Bounds window aggregates, and the calls that syntax such as `||` makes, which do not come from the state.
 pub(crate) fn bound_expr(expr: Expr) -> Result<Transformed<Expr>> {
-    expr.transform_up(|expr| Ok(growth::bound_call(expr)))
+    expr.transform_up(|expr| growth::bound_call(expr).transform_data(|expr| Ok(window::bound_call(expr))))
 }
 
 /// The same for all of a plan.

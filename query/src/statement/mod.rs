@@ -3,6 +3,7 @@
 //! The parser and the planner recurse, and cannot be interrupted. So the text is measured before it is parsed
 //! (`tokens`), and the tree before it is planned (`survey`).
 
+mod dialect;
 mod names;
 mod order;
 mod recursion;
@@ -11,15 +12,11 @@ mod survey;
 mod tests;
 mod tokens;
 
-use datafusion::sql::parser::{self, DFParser, DFParserBuilder};
+use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::{self, Query};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use crate::{Error, Result};
 use survey::Survey;
-
-/// How deep the parser may recurse. A pair of parentheses takes one step, and a subquery two.
-const MAX_RECURSION: usize = 100;
 
 /// One `SELECT`, or the `EXPLAIN` of one.
 pub struct Statement {
@@ -34,7 +31,8 @@ impl Statement {
         let tokens = tokens::read(sql)?;
         tokens::check_is_one_query(&tokens)?;
         let normalized = tokens::normalize(&tokens);
-        let mut tree = parser_of(tokens)?.parse_statements()?.pop_front().ok_or_else(only_reads)?;
+        let mut tree =
+            dialect::parse(tokens, |parser| parser.parse_statements())?.pop_front().ok_or_else(only_reads)?;
         let survey = Survey::of(query_of(&mut tree)?)?;
         recursion::mend(query_of(&mut tree)?)?;
         Ok(Statement { tree, survey, normalized })
@@ -66,17 +64,12 @@ impl Statement {
 
 /// Parses exactly one expression, within the limits of a statement.
 pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
-    let mut parser = parser_of(tokens::read(sql)?)?;
-    let parsed = parser.parse_into_expr()?;
+    let parsed = dialect::parse(tokens::read(sql)?, |parser| parser.parse_into_expr())?;
     if let Some(alias) = parsed.alias {
         return Err(Error::invalid(format!("expected the end of the expression, found {alias}{}", at(alias.span))));
     }
     Survey::of(&parsed.expr)?;
     Ok(parsed.expr)
-}
-
-fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<DFParser<'static>> {
-    Ok(DFParserBuilder::new(tokens).with_recursion_limit(MAX_RECURSION).build()?)
 }
 
 fn query_of(tree: &mut parser::Statement) -> Result<&mut Query> {

@@ -1,10 +1,12 @@
-//! Mends two things that DataFusion gets wrong in `WITH RECURSIVE n(i) AS (first UNION rest)`: `rest` does not see
-//! the names in `(i)`, and a `LIMIT` or `ORDER BY` after it is dropped.
+//! Mends what DataFusion gets wrong in `WITH RECURSIVE n(i) AS (first UNION rest)`.
+//!
+//! `rest` does not see the names in `(i)`, and columns that only `rest` uses are optimized away. Making `first` a
+//! subquery under another name cures both. A `LIMIT` or `ORDER BY` after `rest` would be dropped, so it is refused.
 
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Cte, Ident, Query, SelectItem, SetExpr, SetOperator, TableFactor, VisitMut, VisitorMut,
+    Cte, Ident, Query, SelectItem, SetExpr, SetOperator, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -33,11 +35,10 @@ fn mend_cte(Cte { alias, query, .. }: &mut Cte) -> Result<()> {
         let what = "WITH, ORDER BY or LIMIT on the UNION of a recursive CTE";
         return Err(Error::invalid(format!("not supported: {what}{}", at(alias.name.span))));
     }
-    if alias.columns.is_empty() {
-        return Ok(());
-    }
     // The columns of a subquery need names that differ, which those of `SELECT 1, 1` do not.
-    if let SetExpr::Select(select) = &mut **first {
+    if let SetExpr::Select(select) = &mut **first
+        && !alias.columns.is_empty()
+    {
         for (position, item) in select.projection.iter_mut().enumerate() {
             if let SelectItem::UnnamedExpr(expr) = item {
                 *item = SelectItem::ExprWithAlias {
@@ -51,7 +52,10 @@ fn mend_cte(Cte { alias, query, .. }: &mut Cte) -> Result<()> {
     let mut named = named.and_then(|mut parser| parser.parse_select()).map_err(Error::internal)?;
     if let TableFactor::Derived { subquery, alias: columns, .. } = &mut named.from[0].relation {
         std::mem::swap(&mut subquery.body, first);
-        *columns = Some(alias.clone());
+        *columns = Some(TableAlias {
+            name: Ident::with_quote('"', format!("start of {}", alias.name.value)),
+            ..alias.clone()
+        });
     }
     **first = SetExpr::Select(Box::new(named));
     Ok(())

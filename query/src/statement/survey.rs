@@ -8,10 +8,16 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::only_reads;
+use super::tokens::MAX_JOINS;
+use crate::guard::check_type_name;
 use crate::{Error, Result};
 
 /// `a OR b OR c` is as deep as it is long.
-const MAX_DEPTH: usize = 1000;
+const MAX_DEPTH: usize = 500;
+/// The optimizer goes over a subquery in an expression again for each one around it.
+const MAX_SUBQUERY_DEPTH: usize = 8;
+/// Each SELECT can multiply the fields of a struct, by putting it in another more than once.
+const MAX_STRUCT_FIELDS: usize = 100_000;
 const MAX_COLUMNS: usize = 2000;
 /// A cube has a grouping set for each subset of its columns.
 const MAX_CUBE: usize = 10;
@@ -23,6 +29,9 @@ pub struct Survey {
     pub tables: BTreeSet<String>,
     pub has_limit: bool,
     depth: usize,
+    subquery_depth: usize,
+    /// The columns that the latest SELECT has put in structs, and the product of that over the earlier ones.
+    struct_fields: (usize, usize),
     /// The size so far of each query that the walk is in.
     open: Vec<Size>,
     /// The name of the CTE whose query is at an address.
@@ -103,6 +112,9 @@ impl Visitor for Survey {
             return Step::Break(only_reads());
         }
         refuse_ignored(&[("PREWHERE", select.prewhere.is_some()), ("CONNECT BY", !select.connect_by.is_empty())])?;
+        at_most(select.from.len(), MAX_JOINS, "tables in a FROM")?;
+        let (latest, earlier) = self.struct_fields;
+        self.struct_fields = (0, latest.max(1) * earlier.max(1));
         at_most(select.projection.len(), MAX_COLUMNS, "columns in a SELECT")?;
         self.add(Size { relations: 1, expressions: 0 })
     }
@@ -127,15 +139,66 @@ impl Visitor for Survey {
     fn pre_visit_expr(&mut self, expr: &Expr) -> Step {
         self.depth += 1;
         at_most(self.depth, MAX_DEPTH, "operators applied to each other; write a long OR as IN")?;
+        self.subquery_depth += usize::from(is_subquery(expr));
+        at_most(self.subquery_depth, MAX_SUBQUERY_DEPTH, "subqueries nested in each other's expressions")?;
+        self.struct_fields.0 += struct_fields(expr);
+        at_most(
+            self.struct_fields.0 * self.struct_fields.1,
+            MAX_STRUCT_FIELDS,
+            "fields in structs that may be nested",
+        )?;
+        if let Err(error) = check_arrow_cast(expr) {
+            return Step::Break(error);
+        }
         if let Expr::Cube(columns) = expr {
             at_most(columns.len(), MAX_CUBE, "columns in a CUBE")?;
         }
         self.add(Size { relations: 0, expressions: 1 })
     }
 
-    fn post_visit_expr(&mut self, _: &Expr) -> Step {
+    fn post_visit_expr(&mut self, expr: &Expr) -> Step {
         self.depth -= 1;
+        self.subquery_depth -= usize::from(is_subquery(expr));
         Step::Continue(())
+    }
+}
+
+/// `arrow_cast` names its type in a string, which the planner parses.
+fn check_arrow_cast(expr: &Expr) -> Result<()> {
+    let Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = expr else {
+        return Ok(());
+    };
+    if !matches!(table_name(name).as_deref(), Some("arrow_cast" | "arrow_try_cast")) {
+        return Ok(());
+    }
+    match list.args.get(1) {
+        Some(ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(Expr::Value(kind)))) => {
+            Ok(check_type_name(&kind.value.clone().into_string().unwrap_or_default())?)
+        }
+        _ => Err(Error::invalid(format!("{name} takes a value, and the name of a type in single quotes"))),
+    }
+}
+
+fn is_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. })
+}
+
+/// How many fields `expr` gives a struct, leaving out the literals of a tuple, of which `IN` takes long lists.
+fn struct_fields(expr: &Expr) -> usize {
+    match expr {
+        Expr::Struct { values, .. } | Expr::Tuple(values) => {
+            values.iter().filter(|value| !matches!(value, Expr::Value(_))).count()
+        }
+        Expr::Dictionary(fields) => fields.len(),
+        Expr::Map(_) => 2,
+        Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) => {
+            match table_name(name).as_deref() {
+                Some("named_struct") => list.args.len() / 2,
+                Some("struct" | "row" | "map" | "make_map" | "arrays_zip" | "list_zip") => list.args.len(),
+                _ => 0,
+            }
+        }
+        _ => 0,
     }
 }
 

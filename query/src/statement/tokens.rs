@@ -7,16 +7,16 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::at;
-use crate::guard::MAX_CONSTANT_BYTES;
 use crate::{Error, Result};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// Words and operators. The values and commas of a long `IN` list do not count.
 const MAX_TERMS: usize = 20_000;
 const MAX_VALUES: usize = 50_000;
+const MAX_LITERAL_BYTES: usize = 64 << 10;
 const MAX_BRACKETS: usize = 40;
 /// The parser recurses for each of these with no limit of its own.
-const MAX_JOINS: usize = 64;
+pub const MAX_JOINS: usize = 64;
 const MAX_TYPE_PARTS: usize = 64;
 /// A name is repeated in the names of all that is computed from it.
 const MAX_WORD_BYTES: usize = 1024;
@@ -59,7 +59,7 @@ pub fn read(sql: &str) -> Result<Vec<TokenWithSpan>> {
             (joins, MAX_JOINS, "joins"),
             (type_parts, MAX_TYPE_PARTS, "nested types and subscripts"),
             (word, MAX_WORD_BYTES, "bytes in a name or a number"),
-            (literal, MAX_CONSTANT_BYTES as usize, "bytes in a literal"),
+            (literal, MAX_LITERAL_BYTES, "bytes in a literal"),
         ];
         if let Some((_, limit, what)) = limits.iter().find(|(count, limit, _)| count > limit) {
             return Err(Error::invalid(format!("the statement has more than {limit} {what}{}", at(*span))));

@@ -14,6 +14,7 @@ mod management;
 mod otlp;
 mod port;
 mod released;
+mod sql;
 mod sql_command;
 mod tables;
 

@@ -58,9 +58,25 @@ pub fn read_reply(stream: impl Read) -> Option<Reply> {
     let status = lines.next()?.ok()?.split(' ').nth(1).unwrap().parse().unwrap();
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
     let headers: BTreeMap<_, _> = lines.map_while(|line| header(line.ok()?)).collect();
+    if headers.contains_key("transfer-encoding") {
+        return Some(Reply { status, headers, body: read_chunks(stream)? });
+    }
     let mut body = vec![0; if status == 204 { 0 } else { headers.get("content-length")?.parse().unwrap() }];
     stream.read_exact(&mut body).ok()?;
     Some(Reply { status, headers, body })
+}
+
+fn read_chunks(mut stream: impl BufRead) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let length = usize::from_str_radix(&stream.by_ref().lines().next()?.ok()?, 16).ok()?;
+        let mut chunk = vec![0; length + "\r\n".len()];
+        stream.read_exact(&mut chunk).ok()?;
+        if length == 0 {
+            return Some(body);
+        }
+        body.extend_from_slice(&chunk[..length]);
+    }
 }
 
 /// Sends a request such as `GET /health`, and reads its response.
