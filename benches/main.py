@@ -17,7 +17,7 @@ from pathlib import Path
 import report
 from bench import FULL_ROWS, Bench
 from figures import Figure
-from races import building, ingest, ingest_load, load, lookups, remote, scale, tables, traces
+from races import building, ingest, ingest_load, load, lookups, remote, scale, sql, tables, traces
 
 Race = Callable[[Bench], Iterator[Figure]]
 FOUR_LAKES = ["clustered", "unsorted", "duckdb", "daily"]
@@ -53,6 +53,10 @@ RACES: dict[str, Race] = {
     "ingest-overload": ingest_load.overload,
     "ingest-indexes": ingest_load.many_indexes,
     "ingest-restart": ingest_load.restart,
+    "sql-logs": sql.usual,
+    "sql-tenfold": sql.tenfold,
+    "sql-trace": sql.trace_by_id,
+    "sql-lookups": sql.beside_heavy_queries,
     "jaeger": traces.jaeger,
 }
 

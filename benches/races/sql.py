@@ -1,0 +1,159 @@
+"""SQL over HTTP against ClickHouse and DuckDB in process, trace by id, and lookups beside a heavy query."""
+
+import json
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import access_logs
+import sql_tables
+from bench import Bench
+from figures import Figure, at_most, versus
+from lake_daemon import Client
+from races.ingest import milliseconds
+from sql_tables import TABLE, Rows, Sql
+from timing import FEWEST_SAMPLES, SECONDS, WARM_UP, medians
+
+RUNS = 21
+PEERS = ["ClickHouse", "DuckDB"]
+# The peer that each query must be no slower than. The point query must be ten times as fast as either.
+TARGETS = {
+    "Newest 100": "ClickHouse",
+    "Count in a window": "ClickHouse",
+    "Group by host": "DuckDB",
+    "Top 10 users": "DuckDB",
+    "LIKE": "DuckDB",
+}
+POINT = "One trace"
+
+
+def trace_ids(sql: Sql, table: str, rows: int, count: int) -> list[str]:
+    """From all over the table. Ids are random, so their own order jumps about in it."""
+    moments = (moment(rows, number / count) for number in range(count))
+    first_after = f"SELECT trace_id FROM {table} WHERE timestamp >= {{}} ORDER BY timestamp LIMIT 1"
+    return sorted({sql(first_after.format(at))[0][0] for at in moments})
+
+
+def moment(rows: int, fraction: float) -> str:
+    micros = access_logs.START_MICROS + rows * access_logs.MICROS_APART * fraction
+    return f"'{datetime.fromtimestamp(micros / 1e6, UTC):%F %T.%f}'"
+
+
+def queries(sql: Sql, rows: int, seed: int) -> dict[str, list[str]]:
+    """Each has new literals, so that no cache of results helps, and one right answer, order included."""
+    rng, count, at = random.Random(seed), WARM_UP + RUNS, partial(moment, rows)
+    select = f"SELECT {', '.join(access_logs.COLUMNS)} FROM {TABLE}"
+    fractions, floors = [rng.uniform(0, 0.9) for _ in range(count)], rng.sample(range(500, 1500), count)
+    messages = sql(f"SELECT message FROM {TABLE} ORDER BY timestamp LIMIT 1000")
+    words = sorted({word for [message] in messages for word in message.split()[2:] if len(word) >= 6})
+    return {
+        POINT: [f"{select} WHERE trace_id = '{key}' ORDER BY timestamp" for key in trace_ids(sql, TABLE, rows, count)],
+        "Newest 100": [
+            f"{select} WHERE timestamp < {at(1 - f / 1000)} ORDER BY timestamp DESC LIMIT 100" for f in fractions
+        ],
+        "Count in a window": [
+            f"SELECT count(*) FROM {TABLE} WHERE timestamp >= {at(f)} AND timestamp < {at(f + 0.1)}" for f in fractions
+        ],
+        "Group by host": [
+            f"SELECT host, count(*), max(latency_us) FROM {TABLE} WHERE latency_us > {n} GROUP BY host ORDER BY host"
+            for n in floors
+        ],
+        "Top 10 users": [
+            f"SELECT user_id, count(*) AS n FROM {TABLE} WHERE latency_us > {n}"
+            " GROUP BY user_id ORDER BY n DESC, user_id LIMIT 10"
+            for n in floors
+        ],
+        "LIKE": [f"SELECT count(*) FROM {TABLE} WHERE message LIKE '%{word}%'" for word in rng.sample(words, count)],
+    }
+
+
+def comparable(value: Any) -> Any:
+    """Engines spell a time in different ways."""
+    is_time = isinstance(value, str) and value.endswith("Z")
+    return datetime.fromisoformat(value).replace(tzinfo=None) if is_time else value
+
+
+def median_ms(sql: Sql, texts: list[str], answers: dict[str, Rows]) -> float:
+    """Each answer must be the one that other engines gave."""
+    millis: list[float] = []
+    for text in texts:
+        started = time.perf_counter()
+        rows = sql(text)
+        millis.append((time.perf_counter() - started) * 1000)
+        rows = [list(map(comparable, row)) for row in rows]
+        if not rows or answers.setdefault(text, rows) != rows:
+            raise RuntimeError(f"{text} gave {rows[:3]}, and in another engine {answers.get(text, [])[:3]}")
+        if sum(millis) > SECONDS * 1000 and len(millis) >= WARM_UP + FEWEST_SAMPLES:
+            break
+    return statistics.median(millis[WARM_UP:])
+
+
+def logs(bench: Bench, rows: int) -> Iterator[Figure]:
+    engines = {"ClickHouse": sql_tables.clickhouse(bench, rows), "DuckDB": sql_tables.duckdb(bench, rows)}
+    daemon = sql_tables.logs_in_needle(bench, rows)
+    answers: dict[str, Rows] = {}
+    for name, texts in queries(sql_tables.needle(daemon), rows, bench.seed).items():
+        ms = {"Needle": median_ms(sql_tables.needle(daemon), texts, answers)}
+        ms |= {peer: median_ms(sql, texts, answers) for peer, sql in engines.items()}
+        for peer in PEERS:
+            bound = 10 if name == POINT else 1 if TARGETS[name] == peer else None
+            yield versus(f"{name}, {rows:,} rows", ms, peer, bound=bound)
+
+
+def usual(bench: Bench) -> Iterator[Figure]:
+    return logs(bench, bench.rows // 5)
+
+
+def tenfold(bench: Bench) -> Iterator[Figure]:
+    return logs(bench, 2 * bench.rows)
+
+
+def trace_by_id(bench: Bench) -> Iterator[Figure]:
+    spans = 2 * bench.rows
+    daemon = sql_tables.spans_in_needle(bench, spans)
+    sql, client = sql_tables.needle(daemon), Client(daemon.query_port)
+    ms = medians(
+        {
+            "Jaeger's route": lambda key: len(json.loads(client.send("GET", f"/api/traces/{key}"))["data"][0]["spans"]),
+            "SQL": lambda key: len(sql(f"SELECT * FROM traces WHERE trace_id = '{key}'")),
+        },
+        trace_ids(sql, "traces", spans, 500),
+    )
+    for way, median in ms.items():
+        yield at_most(f"One trace of {spans:,} spans, by {way}", median, "ms", 2)
+
+
+def beside_heavy_queries(bench: Bench) -> Iterator[Figure]:
+    """One client repeats a query that takes every core, while another looks keys up a millisecond apart."""
+    rows = 2 * bench.rows
+    daemon = sql_tables.logs_in_needle(bench, rows)
+    sql = sql_tables.needle(daemon)
+    keys = trace_ids(sql, TABLE, rows, 2000)
+    heavy = f"SELECT user_id, count(DISTINCT message) AS n FROM {TABLE} GROUP BY user_id ORDER BY n DESC LIMIT 10"
+
+    def repeat_until(end: float) -> None:
+        own = sql_tables.needle(daemon)
+        while time.perf_counter() < end:
+            own(heavy)
+
+    def point(key: str) -> object:
+        return sql(f"SELECT * FROM {TABLE} WHERE trace_id = '{key}'")
+
+    lookups, points = [], []
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(repeat_until, time.perf_counter() + 2 * SECONDS)
+        for key in keys:
+            time.sleep(0.001)
+            if not running.done():
+                lookups.append(milliseconds(partial(daemon.lookup, TABLE, key)))
+                points.append(milliseconds(partial(point, key)))
+        running.result()
+    yield Figure("Lookups, median", statistics.median(lookups), "ms")
+    yield at_most("Lookups, p99", statistics.quantiles(lookups, n=100)[-1], "ms", 10)
+    yield Figure("SQL point queries, median", statistics.median(points), "ms")
+    yield Figure("SQL point queries, p99", statistics.quantiles(points, n=100)[-1], "ms")

@@ -1,0 +1,145 @@
+"""The same access logs in Needle, ClickHouse and DuckDB, and spans in Needle. Each is made once and kept."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import access_logs
+from access_logs import joined
+from bench import Bench
+from lake_daemon import Client, LakeDaemon
+from timing import warm
+
+Rows = list[list[Any]]
+Sql = Callable[[str], Rows]
+
+TABLE = "logs"
+SETTINGS = {"SIGLAKE_QUERY_RESULT_CACHE": "off"}
+QUIET_SECONDS = 11
+
+
+def kept(bench: Bench, name: str, make: Callable[[Path], object]) -> Path:
+    """A lake records where it is, so a folder is filled in place and marked once it is whole."""
+    folder = bench.cache("sql") / name
+    if not (whole := folder.with_suffix(".whole")).exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        make(folder)
+        whole.touch()
+    warm(folder)
+    return folder
+
+
+def settle(daemon: LakeDaemon, index: str) -> None:
+    """Wait until compaction has made no snapshot for two sweeps."""
+    snapshots: list[int] = []
+    while snapshots[-QUIET_SECONDS:] != snapshots[-1:] * QUIET_SECONDS or not snapshots:
+        snapshots.append(daemon.manage("GET", f"indexes/{index}/status")["snapshot_id"])
+        time.sleep(1)
+
+
+def with_commit_modes(bench: Bench, rows: int) -> Iterator[tuple[Any, str]]:
+    for number, batch in enumerate(access_logs.batches(rows, bench.seed), 1):
+        yield batch, "auto" if number * access_logs.BATCH_ROWS < rows else "force"
+
+
+def serve(bench: Bench, name: str, index: str, fill: Callable[[LakeDaemon], object]) -> LakeDaemon:
+    def make(folder: Path) -> None:
+        with LakeDaemon(folder, {"NEEDLE_SNAPSHOT_RETAIN_SECS": 1}) as daemon:
+            fill(daemon)
+            settle(daemon, index)
+
+    return bench.running.enter_context(LakeDaemon(kept(bench, name, make), SETTINGS))
+
+
+def logs_in_needle(bench: Bench, rows: int) -> LakeDaemon:
+    def fill(daemon: LakeDaemon) -> None:
+        daemon.create(TABLE)
+        client = daemon.writer()
+        for batch, commit in with_commit_modes(bench, rows):
+            client.bulk(TABLE, access_logs.bulk(batch), commit)
+
+    return serve(bench, f"needle-{rows}", TABLE, fill)
+
+
+def spans_in_needle(bench: Bench, rows: int) -> LakeDaemon:
+    def fill(daemon: LakeDaemon) -> None:
+        client = daemon.writer()
+        for batch, commit in with_commit_modes(bench, rows):
+            if (reply := client.send("POST", f"/v1/traces?commit={commit}", as_spans(batch))) != b"{}":
+                raise RuntimeError(f"spans were refused: {reply!r}")
+
+    return serve(bench, f"spans-{rows}", "traces", fill)
+
+
+def as_spans(batch: Any) -> bytes:
+    """An OTLP request in JSON, with a span for each row and a service for each host."""
+    start = batch["timestamp"].cast("timestamp[ns]").cast("int64")
+    end = pc.add(start, pc.multiply(batch["latency_us"], 1000))
+    name = pc.utf8_slice_codeunits(batch["message"], 0, 12)
+    span = joined(
+        *('{"traceId":"', batch["trace_id"], '","spanId":"', batch["timestamp"].cast("int64"), '","name":"', name),
+        *('","kind":2,"startTimeUnixNano":"', start, '","endTimeUnixNano":"', end),
+        *('","attributes":[{"key":"http.status_code","value":{"intValue":"', batch["status"]),
+        *('"}},{"key":"user.id","value":{"stringValue":"', batch["user_id"], '"}}]}'),
+    )
+    hosts = pa.table({"host": batch["host"], "span": span}).group_by("host").aggregate([("span", "list")])
+    resources = joined(
+        *('{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"', hosts["host"]),
+        *('"}}]},"scopeSpans":[{"spans":[', pc.binary_join(hosts["span_list"], ","), "]}]}"),
+    )
+    return f'{{"resourceSpans":[{",".join(resources.to_pylist())}]}}'.encode()
+
+
+def needle(daemon: LakeDaemon) -> Sql:
+    client = Client(daemon.query_port)
+
+    def sql(query: str) -> Rows:
+        return list(json.loads(client.send("POST", "/api/v1/sql", json.dumps({"query": query}).encode()))["rows"])
+
+    return sql
+
+
+def parquet_copy(bench: Bench, rows: int) -> Path:
+    """As DuckDB writes it, with zstd."""
+    import duckdb
+
+    def make(folder: Path) -> None:
+        schema = next(access_logs.batches(1, bench.seed)).schema
+        tables = access_logs.batches(rows, bench.seed)
+        stream = pa.RecordBatchReader.from_batches(schema, (part for table in tables for part in table.to_batches()))
+        duckdb.connect().from_arrow(stream).write_parquet(str(folder / "logs.parquet"), compression="zstd")
+
+    return kept(bench, f"parquet-{rows}", make) / "logs.parquet"
+
+
+def duckdb(bench: Bench, rows: int) -> Sql:
+    import duckdb
+
+    db = bench.running.enter_context(duckdb.connect())
+    db.execute(f"SET parquet_metadata_cache = true; CREATE VIEW {TABLE} AS FROM '{parquet_copy(bench, rows)}'")
+    return lambda query: [list(row.values()) for row in db.sql(query).to_arrow_table().to_pylist()]
+
+
+def clickhouse(bench: Bench, rows: int) -> Sql:
+    """A MergeTree ordered by time, merged into one part, with no other index."""
+    import chdb
+
+    def make(folder: Path) -> None:
+        columns = ", ".join(f"{name} {types[1]}" for name, types in access_logs.COLUMNS.items())
+        with closing(chdb.connect(str(folder))) as db:
+            db.query("SET session_timezone = 'UTC'")
+            db.query(f"CREATE TABLE {TABLE} ({columns}) ENGINE MergeTree ORDER BY timestamp")
+            db.query(f"INSERT INTO {TABLE} SELECT * FROM file('{parquet_copy(bench, rows)}')")
+            db.query(f"OPTIMIZE TABLE {TABLE} FINAL")
+
+    db = bench.running.enter_context(closing(chdb.connect(str(kept(bench, f"clickhouse-{rows}", make)))))
+    db.query("SET date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0")
+    return lambda query: list(json.loads(db.query(query, "JSONCompact").bytes())["data"])
