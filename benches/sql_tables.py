@@ -21,7 +21,8 @@ Rows = list[list[Any]]
 Sql = Callable[[str], Rows]
 
 TABLE = "logs"
-SETTINGS = {"SIGLAKE_QUERY_RESULT_CACHE": "off"}
+# With no sweep, a kept lake stays as it is, and no merge runs beside a race.
+SETTINGS = {"SIGLAKE_QUERY_RESULT_CACHE": "off", "NEEDLE_SWEEP_SECS": "3600"}
 QUIET_SECONDS = 11
 
 

@@ -17,11 +17,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, SendableRecordBatchStream,
 };
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::job::{BATCH_ROWS, Job, Pace};
-use super::summary::Summary;
+use super::summarize::{Batches, summarize};
 use super::unordered::Found;
 use super::{Cost, LakeTable, Output, Part, ScanSpec, ServedBy, ordered, unordered};
 
@@ -75,29 +74,39 @@ impl ScanExec {
     }
 }
 
-/// Finds a partition's rows in the quickest way that the job allows.
-async fn find(job: Arc<Job>, partition: usize, context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<Found>>> {
-    if let Some(lookup) = &job.lookup
-        && let Some(rows) = lookup.rows(&job).await?
-    {
-        return Ok(stream::iter([Ok(Found::Rows(rows))]).boxed());
+/// A partition's output, found in the quickest way that the job allows.
+async fn output(job: Arc<Job>, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    let looked_up = match &job.lookup {
+        Some(lookup) => lookup.rows(&job).await?,
+        None => None,
+    };
+    if let Output::Summary { measures, .. } = &job.spec.shape.output {
+        return summarize(&job, measures, looked_up, context.memory_pool()).await;
     }
-    if matches!(job.spec.shape.output, Output::Columns(_)) {
+    if looked_up.is_none() {
         job.meter().scanned(ServedBy::Scan, 0)?;
     }
-    let Some(order) = job.spec.shape.order else { return Ok(unordered::scan(job, partition)) };
-    let memory = MemoryConsumer::new("ScanExec in time order").register(context.memory_pool());
-    Ok(ordered::scan(job, order, context.session_config().target_partitions(), memory).map_ok(Found::Rows).boxed())
+    let rows = match (looked_up, job.spec.shape.order) {
+        (Some(rows), _) => stream::iter([Ok(rows)]).boxed(),
+        (None, Some(order)) => {
+            let memory = MemoryConsumer::new("ScanExec in time order").register(context.memory_pool());
+            ordered::scan(job.clone(), order, context.session_config().target_partitions(), memory)
+        }
+        (None, None) => {
+            let found = unordered::scan(job.clone(), unordered::pieces(&job, partition).await?.into_iter());
+            let rows =
+                |found| if let Found::Rows(rows) = found { rows } else { unreachable!("only a summary has totals") };
+            found.map_ok(rows).boxed()
+        }
+    };
+    Ok(rows.map(move |rows| job.project(rows?)).boxed())
 }
 
-/// Makes a partition's output of what is found.
+/// Gives a partition's output in batches of the usual size, up to its limit.
 struct Run {
-    job: Arc<Job>,
-    /// Absent once it has ended.
-    found: Option<BoxStream<'static, Result<Found>>>,
-    summary: Option<Summary>,
-    /// What is made and not yet given.
-    made: RecordBatch,
+    output: Batches,
+    /// What has been made and not yet given.
+    rest: Option<RecordBatch>,
     /// How many more rows may be given.
     room: usize,
     pace: Pace,
@@ -107,23 +116,13 @@ impl Run {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         while self.room > 0 {
             self.pace.tick().await;
-            let rows = self.made.num_rows().min(self.room).min(BATCH_ROWS);
-            if rows > 0 {
-                let given = self.made.slice(0, rows);
-                (self.made, self.room) = (self.made.slice(rows, self.made.num_rows() - rows), self.room - rows);
-                return Ok(Some((given, self)));
+            if let Some(rest) = self.rest.take().filter(|rest| rest.num_rows() > 0) {
+                let rows = rest.num_rows().min(self.room).min(BATCH_ROWS);
+                (self.rest, self.room) = (Some(rest.slice(rows, rest.num_rows() - rows)), self.room - rows);
+                return Ok(Some((rest.slice(0, rows), self)));
             }
-            let Some(found) = &mut self.found else { break };
-            let made = match (found.try_next().await?, &mut self.summary) {
-                (Some(found), Some(summary)) => summary.add(found)?,
-                (Some(Found::Rows(rows)), None) => Some(self.job.project(rows)?),
-                (Some(Found::Totals(_)), None) => unreachable!("only a summary has totals"),
-                (None, summary) => {
-                    self.found = None;
-                    summary.as_mut().map(Summary::take).transpose()?
-                }
-            };
-            self.made = made.unwrap_or(self.made);
+            let Some(made) = self.output.try_next().await? else { break };
+            self.rest = Some(made);
         }
         Ok(None)
     }
@@ -147,23 +146,9 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (job, schema) = (self.job.clone(), self.job.schema.clone());
-        let summary = match &job.spec.shape.output {
-            Output::Columns(_) => None,
-            Output::Summary { measures, .. } => {
-                let memory = MemoryConsumer::new("ScanExec groups").with_can_spill(true);
-                Some(Summary::new(job.clone(), measures, memory.register(context.memory_pool()))?)
-            }
-        };
-        let run = Run {
-            found: Some(stream::once(find(job.clone(), partition, context)).try_flatten().boxed()),
-            made: RecordBatch::new_empty(Arc::new(arrow::datatypes::Schema::empty())),
-            room: job.spec.shape.limit.unwrap_or(usize::MAX),
-            pace: Pace::new(),
-            summary,
-            job,
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::try_unfold(run, Run::next))))
+        let output = stream::once(output(self.job.clone(), partition, context)).try_flatten().boxed();
+        let run = Run { output, rest: None, room: self.spec().shape.limit.unwrap_or(usize::MAX), pace: Pace::new() };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::try_unfold(run, Run::next))))
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
@@ -182,13 +167,17 @@ impl DisplayAs for ScanExec {
         let (ScanSpec { filters, shape }, table) = (self.spec(), self.table());
         let access = if self.uses_key_index() { "key_index" } else { "scan" };
         let output = if matches!(shape.output, Output::Columns(_)) { "columns" } else { "aggregates" };
+        let threads = shape.partitions * shape.readers;
         let (index, names) = (&table.view().config().index_id, shape.names.join(", "));
-        write!(f, "ScanExec: table={index}, by={access}, partitions={}, {output}=[{names}]", shape.partitions)?;
+        write!(f, "ScanExec: table={index}, by={access}, threads={threads}, {output}=[{names}]")?;
         if !filters.is_empty() {
             write!(f, ", filters=[{}]", Vec::from_iter(filters.iter().map(ToString::to_string)).join(", "))?;
         }
         if let Some(order) = shape.order {
             write!(f, ", order={}", if order.descending { "newest" } else { "oldest" })?;
+        }
+        if let Some(top) = shape.top {
+            write!(f, ", top={}", top.count)?;
         }
         if let Some(slice) = table.slice() {
             write!(f, ", shard={}/{}", slice.index, slice.count)?;

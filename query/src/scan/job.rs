@@ -58,7 +58,7 @@ impl Job {
     pub fn new(table: &LakeTable, spec: ScanSpec, properties: &ExecutionProps) -> Result<Self> {
         let (shape, time) = (&spec.shape, table.view().time_column());
         let mut columns = shape.output.inputs();
-        if columns.iter().any(|column| *column >= table.ids.len()) || shape.partitions == 0 {
+        if columns.iter().any(|column| *column >= table.ids.len()) || shape.partitions.min(shape.readers) == 0 {
             return plan_err!("the scan does not fit the table {}", table.view().config().index_id);
         }
         columns.extend(shape.order.map(|_| time));

@@ -1,7 +1,7 @@
 //! Reading a lake table for SQL: a snapshot's files and the uncommitted rows, each row once.
 //!
 //! ```text
-//! plan: lean | optimize -> LakeTable -> ScanExec -> keyed | ordered | unordered -> summary
+//! plan: lean | optimize -> LakeTable -> ScanExec -> keyed | ordered | unordered -> summarize
 //!                                                            \_ read: files, row groups, pages _/
 //! ```
 //!
@@ -24,10 +24,12 @@ mod pushdown;
 mod read;
 mod sieve;
 mod spec;
+mod summarize;
 mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
+mod texts;
 mod unordered;
 
 use std::sync::Arc;
@@ -42,7 +44,7 @@ pub use self::cost::{Complexity, Cost, cost};
 pub use self::exec::ScanExec;
 pub use self::meter::{ScanDetail, ScanStats, ServedBy, TooManyRows};
 pub(crate) use self::sieve::Sieve;
-pub use self::spec::{Measure, Order, Output, Part, ScanSpec, Shape, Slice};
+pub use self::spec::{Measure, Order, Output, Part, ScanSpec, Shape, Slice, Top};
 pub use self::table::{LakeTable, sql_schema, table_of};
 
 /// How a process scans.
@@ -66,6 +68,8 @@ pub struct Scanner {
     key_index: bool,
     /// Keys with more rows than this are scanned for, in the files that the index names.
     most_keyed_rows: u64,
+    /// A reader passes its groups on, for the final aggregate to merge or spill, once they take more than this.
+    most_group_bytes: usize,
     files: Arc<files::FileLists>,
     footers: Arc<footer::Footers>,
 }
@@ -77,6 +81,7 @@ impl Scanner {
         Scanner {
             key_index: options.key_index,
             most_keyed_rows: 100_000,
+            most_group_bytes: 512 << 20,
             files: Arc::new(files::FileLists::new(for_lists)),
             footers: Arc::new(footer::Footers::new(options.metadata_cache_bytes - for_lists)),
         }

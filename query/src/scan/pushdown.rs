@@ -14,11 +14,11 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{max, min, sum};
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, SortExpr, TableScan, TableType, lit, when};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Sort, TableScan, TableType, lit, when};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::prune::column_of;
-use super::{LakeTable, Measure, Order, Output, ScanSpec, Shape, table_of};
+use super::{LakeTable, Measure, Order, Output, ScanSpec, Shape, Top, table_of};
 
 /// A scan whose shape is settled, in the guise of a table.
 #[derive(Debug)]
@@ -28,15 +28,12 @@ struct Shaped {
 }
 
 pub(super) fn apply(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewritten = plan.transform_up_with_subqueries(|node| {
+    let rewritten = plan.transform_down_with_subqueries(|node| {
         let replacement = match &node {
-            LogicalPlan::Aggregate(aggregate) => summarize(aggregate)?,
-            LogicalPlan::Sort(sort) => match &sort.expr[..] {
-                [only] => with_input(&node, order(&sort.input, only, sort.fetch)?)?,
-                // With a limit, a sort stops reading once it is past its first key.
-                [first, ..] if sort.fetch.is_some() => with_input(&node, order(&sort.input, first, None)?)?,
-                _ => None,
-            },
+            LogicalPlan::Aggregate(aggregate) => summarize(aggregate, None)?,
+            LogicalPlan::Sort(sort) if let Some(first) = sort.expr.first() => {
+                with_input(&node, order(&sort.input, &first.expr, sort)?)?
+            }
             _ => None,
         };
         Ok(replacement.map_or_else(|| Transformed::no(node), Transformed::yes))
@@ -49,19 +46,26 @@ fn with_input(node: &LogicalPlan, input: Option<LogicalPlan>) -> Result<Option<L
     input.map(replace).transpose()
 }
 
-/// `plan` with its scan in the order of `key`, if that is the event time.
-fn order(plan: &LogicalPlan, key: &SortExpr, limit: Option<usize>) -> Result<Option<LogicalPlan>> {
-    let Some(place) = key.expr.try_as_col().and_then(|column| plan.schema().maybe_index_of_column(column)) else {
+/// `plan` with its scan told of `sort`, if the first key of that, which is `key` here, is the event time or a measure.
+fn order(plan: &LogicalPlan, key: &Expr, sort: &Sort) -> Result<Option<LogicalPlan>> {
+    let Some(place) = key.try_as_col().and_then(|column| plan.schema().maybe_index_of_column(column)) else {
         return Ok(None);
     };
-    let below = |input: &LogicalPlan, expr: Expr| with_input(plan, order(input, &key.with_expr(expr), limit)?);
+    let below = |input: &LogicalPlan, key: Expr| with_input(plan, order(input, &key, sort)?);
+    let order = Order { descending: !sort.expr[0].asc, nulls_first: sort.expr[0].nulls_first };
+    let is_only_key = sort.expr.len() == 1;
     match plan {
         LogicalPlan::Projection(projection) => below(&projection.input, projection.expr[place].clone().unalias()),
         LogicalPlan::SubqueryAlias(alias) => below(&alias.input, alias.input.schema().qualified_field(place).into()),
-        LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
+        LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.len() == 1 => {
+            let top = place.checked_sub(1).zip(sort.fetch).map(|(measure, count)| Top { measure, order, count });
+            summarize(aggregate, top)
+        }
+        // With a limit, a sort by more keys stops reading once it is past its first.
+        LogicalPlan::TableScan(scan) if scan.fetch.is_none() && (is_only_key || sort.fetch.is_some()) => {
             let Some(table) = table_of(scan) else { return Ok(None) };
-            let order = Some(Order { descending: !key.asc, nulls_first: key.nulls_first });
-            let shape = Shape { order, limit, ..table.shape_of(scan.projection.as_ref()) };
+            let limit = sort.fetch.filter(|_| is_only_key);
+            let shape = Shape { order: Some(order), limit, ..table.shape_of(scan.projection.as_ref()) };
             (shape.output.inputs()[place] == table.view().time_column()).then(|| shaped(scan, table, shape)).transpose()
         }
         _ => Ok(None),
@@ -69,7 +73,7 @@ fn order(plan: &LogicalPlan, key: &SortExpr, limit: Option<usize>) -> Result<Opt
 }
 
 /// The same aggregate, made of partial ones that its scan gives.
-fn summarize(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
+fn summarize(aggregate: &Aggregate, top: Option<Top>) -> Result<Option<LogicalPlan>> {
     let mut input = &*aggregate.input;
     while let LogicalPlan::SubqueryAlias(alias) = input {
         input = &alias.input;
@@ -95,7 +99,7 @@ fn summarize(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         Measure::Rows | Measure::Count(_) | Measure::Sum(_) => sum(column(name)),
     };
     let merges = measures.iter().zip(&partial[keys.len()..]).map(merge).collect();
-    let scan = shaped(scan, table, Shape::new(Output::Summary { key, measures }, partial))?;
+    let scan = shaped(scan, table, Shape { top, ..Shape::new(Output::Summary { key, measures }, partial) })?;
     let merged = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(scan), keys, merges)?);
 
     let restore = |((qualifier, field), merged): ((Option<&_>, &arrow::datatypes::FieldRef), Column)| {

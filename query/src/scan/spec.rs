@@ -23,12 +23,16 @@ pub struct Shape {
     pub output: Output,
     /// Their names.
     pub names: Vec<String>,
-    /// The order of its rows. With one, there is one partition.
+    /// The order of its rows by event time. With one, there is one partition.
     pub order: Option<Order>,
     /// The most rows that a partition gives.
     pub limit: Option<usize>,
     /// How many streams it gives.
     pub partitions: usize,
+    /// How many threads make a summary, which has one partition.
+    pub readers: usize,
+    /// The only groups of a summary that the query keeps. The scan may leave out the others.
+    pub top: Option<Top>,
     /// The rows that this process reads.
     pub part: Part,
 }
@@ -38,7 +42,7 @@ pub struct Shape {
 pub enum Output {
     /// These columns of each row.
     Columns(Vec<usize>),
-    /// Partial aggregates. Without a key, each partition gives one row; with one, any number for each value.
+    /// Partial aggregates. Without a key they are one row; with one, any number for each value.
     Summary {
         /// A text column to group by, which comes first.
         key: Option<usize>,
@@ -62,13 +66,24 @@ pub enum Measure {
     Sum(usize),
 }
 
-/// An order by event time.
+/// An order by event time, or by a measure.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Order {
-    /// Whether the newest row comes first.
+    /// Whether the newest or greatest comes first.
     pub descending: bool,
-    /// As the query put it. No event time is null.
+    /// Whether nulls do. No event time is null.
     pub nulls_first: bool,
+}
+
+/// The first groups by one measure, and those that tie with the last of them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Top {
+    /// The measure's place among the summary's.
+    pub measure: usize,
+    /// Its order.
+    pub order: Order,
+    /// How many groups.
+    pub count: usize,
 }
 
 /// A share of a scan's work. `Wal` and all the `Files` of one snapshot are disjoint, and together are `All`.
@@ -100,7 +115,7 @@ pub struct Slice {
 
 impl Shape {
     pub(super) fn new(output: Output, names: Vec<String>) -> Self {
-        Shape { output, names, order: None, limit: None, partitions: 1, part: Part::All }
+        Shape { output, names, order: None, limit: None, partitions: 1, readers: 1, top: None, part: Part::All }
     }
 }
 

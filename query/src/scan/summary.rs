@@ -3,24 +3,25 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{cast, filter_record_batch};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::logical_expr::EmitTo;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::filter::micros;
 use super::job::{Job, Rows};
 use super::prune::Bounds;
+use super::texts::Texts;
 use super::unordered::Found;
-use super::{Measure, Output};
+use super::{Measure, Output, Top};
 
-/// Groups are passed on, for the final aggregate to merge or spill, once they take this much.
-const MOST_BYTES: usize = 64 << 20;
+/// The group whose key is null, and the only one of a summary that has no key.
+const NULL: u32 = 0;
+/// Rows that fail the filter go to a group that is never given: that is quicker than filtering every column.
+const FAILED: u32 = 1;
+/// The group of the first text.
+const FIRST_TEXT: u32 = 2;
 
 /// The value of each measure.
 pub(super) type Totals = Vec<Option<i64>>;
@@ -44,166 +45,181 @@ pub(super) fn known_totals<'a>(
     (job.filter.is_window() && job.filter.covers(times)).then(|| measures.iter().map(total).collect())?
 }
 
-/// One partition's aggregates.
+/// The aggregates of the rows that one reader has found.
 pub(super) struct Summary {
     job: Arc<Job>,
-    /// Numbers the keys. Without a key there is one group.
-    keys: Option<Box<dyn GroupValues>>,
-    /// The last dictionary, and the group of each of its values, then of null.
-    dictionary: Option<(ArrayRef, Vec<usize>)>,
+    keys: Texts,
+    /// The last dictionary, and the group of each of its values.
+    dictionary: Option<(ArrayRef, Vec<u32>)>,
     /// The group of each row of the batch in hand.
-    groups: Vec<usize>,
-    /// How many rows of each group have passed.
-    rows: Vec<i64>,
+    groups: Vec<u32>,
+    /// The job's measures, then a count of rows if it has none.
     columns: Vec<Accumulator>,
-    memory: MemoryReservation,
+    /// The place of a count of rows. A key is numbered before it is known that any of its rows pass.
+    rows: usize,
 }
 
 /// A measure of each group.
 struct Accumulator {
     measure: Measure,
     values: Vec<i64>,
-    /// How many of each group's rows were null, and so are not in its value.
-    nulls: Vec<i64>,
+    /// Whether each group has had a value. Counts do without.
+    seen: Vec<bool>,
 }
 
 impl Summary {
-    pub fn new(job: Arc<Job>, measures: &[Measure], memory: MemoryReservation) -> Result<Self> {
-        let number = |_| new_group_values(Arc::new(job.schema.project(&[0])?), &GroupOrdering::None);
-        let keys = job.grouped_by.map(number).transpose()?;
-        let columns = measures.iter().map(|&measure| Accumulator { measure, values: Vec::new(), nulls: Vec::new() });
-        let columns = columns.collect();
-        let mut summary =
-            Summary { job, keys, dictionary: None, groups: Vec::new(), rows: Vec::new(), columns, memory };
-        summary.resize(usize::from(summary.keys.is_none()));
-        Ok(summary)
+    pub fn new(job: Arc<Job>, measures: &[Measure]) -> Self {
+        let counted = measures.iter().position(|measure| *measure == Measure::Rows);
+        let all = measures.iter().copied().chain(counted.is_none().then_some(Measure::Rows));
+        let columns = all.map(|measure| Accumulator { measure, values: Vec::new(), seen: Vec::new() }).collect();
+        let rows = counted.unwrap_or(measures.len());
+        let mut summary = Summary { job, keys: Texts::new(), dictionary: None, groups: Vec::new(), columns, rows };
+        summary.make_room();
+        summary
     }
 
-    /// Takes in what was found, and gives the groups so far if there is no room for more.
-    pub fn add(&mut self, found: Found) -> Result<Option<RecordBatch>> {
-        match (found, self.job.grouped_by) {
-            (Found::Totals(totals), _) => self.add_totals(&totals),
+    /// The memory that grows with its groups.
+    pub fn bytes(&self) -> usize {
+        let of_column = |column: &Accumulator| column.values.capacity() * size_of::<i64>() + column.seen.capacity();
+        self.job.grouped_by.map_or(0, |_| self.keys.bytes() + self.columns.iter().map(of_column).sum::<usize>())
+    }
+
+    pub fn add(&mut self, found: Found) -> Result<()> {
+        let totals = match (found, self.job.grouped_by) {
+            (Found::Rows(rows), Some(key)) => return self.add_rows(self.job.place(key), &rows),
             (Found::Rows(rows), None) => {
                 let rows = rows.filtered()?;
-                self.add_totals(&Vec::from_iter(self.columns.iter().map(|of| total(&self.job, of.measure, &rows))));
+                self.columns.iter().map(|column| total(&self.job, column.measure, &rows)).collect()
             }
-            (Found::Rows(rows), Some(key)) => {
-                self.add_rows(self.job.place(key), &rows)?;
-                let states = self.rows.capacity() * size_of::<i64>() * (1 + 2 * self.columns.len());
-                let bytes = states + self.keys.as_ref().map_or(0, |keys| keys.size());
-                if bytes > MOST_BYTES || self.memory.try_resize(bytes).is_err() {
-                    return self.take().map(Some);
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// The one group counts each set of totals as a row, which is null where a total is.
-    fn add_totals(&mut self, totals: &Totals) {
-        self.rows[0] += 1;
-        for (column, total) in self.columns.iter_mut().zip(totals) {
-            match total {
-                Some(total) => column.values[0] = merged(column.measure, column.values[0], *total),
-                None => column.nulls[0] += 1,
-            }
-        }
-    }
-
-    fn add_rows(&mut self, key: usize, rows: &Rows) -> Result<()> {
-        let count = self.number_rows(&rows.columns[key])?;
-        // Rows that fail go to one more group, which is dropped: that is quicker than filtering every column.
-        if let Some(passing) = &rows.passing {
-            (!passing).set_indices().for_each(|row| self.groups[row] = count);
-        }
-        self.resize(count + 1);
-        self.groups.iter().for_each(|group| self.rows[*group] += 1);
-        for column in &mut self.columns {
-            if let Some(input) = column.measure.column() {
-                column.add(&self.groups, &rows.columns[self.job.place(input)]);
-            }
-        }
-        self.resize(count);
+            (Found::Totals(totals), _) => totals,
+        };
+        self.columns.iter_mut().zip(totals).for_each(|(column, total)| column.merge(NULL, total));
         Ok(())
     }
 
-    /// Finds each row's group, and says how many groups there are.
-    fn number_rows(&mut self, column: &ArrayRef) -> Result<usize> {
-        let Some(keys) = &mut self.keys else { return Ok(1) };
-        let Some(coded) = column.as_dictionary_opt::<Int32Type>() else {
-            keys.intern(std::slice::from_ref(column), &mut self.groups)?;
-            return Ok(keys.len());
-        };
-        let is_same = |(last, _): &(ArrayRef, _)| last.to_data().ptr_eq(&coded.values().to_data());
-        let known = match self.dictionary.take().filter(is_same) {
-            Some(known) => known,
-            None => {
-                let (mut groups, mut of_null) = (Vec::new(), Vec::new());
-                keys.intern(&[cast(coded.values(), &DataType::Utf8View)?], &mut groups)?;
-                keys.intern(&[Arc::new(StringViewArray::new_null(1))], &mut of_null)?;
-                groups.extend(of_null);
-                (coded.values().clone(), groups)
-            }
-        };
-        let (_, groups) = self.dictionary.insert(known);
-        let null = groups.len() - 1;
+    fn add_rows(&mut self, key: usize, rows: &Rows) -> Result<()> {
+        let keys = &rows.columns[key];
         self.groups.clear();
-        // The code of a null row can be anything.
-        self.groups.extend(coded.keys().values().iter().map(|code| groups[null.min(*code as usize)]));
-        for_each_null(coded.nulls(), |row| self.groups[row] = groups[null]);
-        Ok(keys.len())
+        if let Some(coded) = keys.as_dictionary_opt::<Int32Type>() {
+            let is_same = |(last, _): &(ArrayRef, _)| last.to_data().ptr_eq(&coded.values().to_data());
+            let known = match self.dictionary.take().filter(is_same) {
+                Some(known) => known,
+                None => {
+                    let mut groups = Vec::new();
+                    self.keys.number(cast(coded.values(), &DataType::Utf8View)?.as_string_view(), &mut groups);
+                    (coded.values().clone(), groups)
+                }
+            };
+            let (_, numbers) = self.dictionary.insert(known);
+            // The code of a null row can be anything.
+            let group = |code: &i32| numbers.get(*code as usize).map_or(NULL, |number| number + FIRST_TEXT);
+            self.groups.extend(coded.keys().values().iter().map(group));
+        } else {
+            self.keys.number(keys.as_string_view(), &mut self.groups);
+            self.groups.iter_mut().for_each(|number| *number += FIRST_TEXT);
+        }
+        for_each_null(keys.nulls(), |row| self.groups[row] = NULL);
+        if let Some(passing) = &rows.passing {
+            (!passing).set_indices().for_each(|row| self.groups[row] = FAILED);
+        }
+        self.make_room();
+        for column in &mut self.columns {
+            column.add(&self.groups, column.measure.column().map(|input| &*rows.columns[self.job.place(input)]));
+        }
+        Ok(())
     }
 
-    fn resize(&mut self, groups: usize) {
-        self.rows.resize(groups, 0);
+    /// Takes in the groups of another reader.
+    pub fn merge(&mut self, other: &Summary) {
+        let mut numbers = Vec::new();
+        self.keys.number_all(&other.keys, &mut numbers);
+        self.make_room();
+        for (column, other) in self.columns.iter_mut().zip(&other.columns) {
+            column.merge(NULL, other.value(NULL));
+            for (number, theirs) in numbers.iter().zip(FIRST_TEXT..) {
+                column.merge(number + FIRST_TEXT, other.value(theirs));
+            }
+        }
+    }
+
+    fn make_room(&mut self) {
+        let groups = self.keys.len() + FIRST_TEXT as usize;
         for column in &mut self.columns {
             column.values.resize(groups, identity(column.measure));
-            column.nulls.resize(groups, 0);
+            column.seen.resize(groups, false);
         }
     }
 
-    /// Gives the groups so far, and starts afresh.
-    pub fn take(&mut self) -> Result<RecordBatch> {
-        let (rows, grouped) = (std::mem::take(&mut self.rows), self.keys.is_some());
-        let mut arrays = match &mut self.keys {
-            Some(keys) => keys.emit(EmitTo::All)?,
-            None => Vec::new(),
-        };
-        for (column, field) in self.columns.iter_mut().zip(&self.job.schema.fields()[arrays.len()..]) {
-            let (values, nulls) = (std::mem::take(&mut column.values), std::mem::take(&mut column.nulls));
-            let counts = rows.iter().zip(nulls).map(|(rows, nulls)| rows - nulls);
-            let longs = match column.measure.is_count() {
-                true if grouped => Int64Array::from_iter_values(counts),
-                true => Int64Array::from(values),
-                false => Int64Array::new(values.into(), Some(counts.map(|count| count > 0).collect())),
-            };
-            arrays.push(cast(&longs, field.data_type())?);
+    /// The groups that have rows, or the `top` of them.
+    pub fn groups(&self, top: Option<Top>) -> Vec<u32> {
+        if self.job.grouped_by.is_none() {
+            return vec![NULL];
         }
-        self.dictionary = None;
-        self.memory.free();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        let groups = RecordBatch::try_new_with_options(self.job.schema.clone(), arrays, &options)?;
-        // A key is numbered before it is known that any of its rows pass.
-        Ok(filter_record_batch(&groups, &rows.iter().map(|rows| Some(*rows > 0 || !grouped)).collect())?)
+        let counts = self.columns[self.rows].values.iter().zip(0..);
+        let mut groups: Vec<u32> =
+            counts.filter(|&(rows, group)| *rows > 0 && group != FAILED).map(|(_, group)| group).collect();
+        if let Some(Top { measure, order, count }) = top.filter(|top| (1..groups.len()).contains(&top.count)) {
+            let rank = |group: &u32| match self.columns[measure].value(*group) {
+                Some(value) => (order.nulls_first, order.rank(value)),
+                None => (!order.nulls_first, 0),
+            };
+            let last = rank(groups.select_nth_unstable_by_key(count - 1, rank).1);
+            groups.retain(|group| rank(group) <= last);
+        }
+        groups
+    }
+
+    /// The output for some of its groups.
+    pub fn batch(&self, groups: &[u32]) -> Result<RecordBatch> {
+        let (schema, mut arrays) = (&self.job.schema, Vec::<ArrayRef>::new());
+        if self.job.grouped_by.is_some() {
+            let numbers = groups.iter().map(|group| group.checked_sub(FIRST_TEXT).map(|number| number as usize));
+            arrays.push(Arc::new(self.keys.array(numbers)?));
+        }
+        for (column, field) in self.columns.iter().zip(&schema.fields()[arrays.len()..]) {
+            arrays.push(cast(
+                &Int64Array::from_iter(groups.iter().map(|group| column.value(*group))),
+                field.data_type(),
+            )?);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(groups.len()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }
 }
 
 impl Accumulator {
-    fn add(&mut self, groups: &[usize], column: &ArrayRef) {
-        fn fold(into: &mut [i64], groups: &[usize], column: &dyn Array, merge: impl Fn(i64, i64) -> i64) {
-            let values = longs(column);
-            let mut add = |group: usize, value: i64| into[group] = merge(into[group], value);
-            match column.nulls().filter(|nulls| nulls.null_count() > 0) {
-                Some(nulls) => nulls.valid_indices().for_each(|row| add(groups[row], values[row])),
-                None => groups.iter().zip(values).for_each(|(group, value)| add(*group, *value)),
+    fn value(&self, group: u32) -> Option<i64> {
+        (self.measure.is_count() || self.seen[group as usize]).then(|| self.values[group as usize])
+    }
+
+    fn merge(&mut self, group: u32, value: Option<i64>) {
+        if let Some(value) = value {
+            self.values[group as usize] = merged(self.measure, self.values[group as usize], value);
+            self.seen[group as usize] = true;
+        }
+    }
+
+    /// Takes in rows, given the group of each and the measure's column.
+    fn add(&mut self, groups: &[u32], column: Option<&dyn Array>) {
+        let nulls = column.and_then(Array::nulls).filter(|nulls| nulls.null_count() > 0);
+        match (self.measure, column) {
+            (Measure::Min(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::min),
+            (Measure::Max(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::max),
+            (Measure::Sum(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::wrapping_add),
+            _ => {
+                let counts = &mut self.values[..];
+                groups.iter().for_each(|group| counts[*group as usize] += 1);
+                for_each_null(nulls, |row| counts[groups[row] as usize] -= 1);
             }
         }
-        for_each_null(column.nulls(), |row| self.nulls[groups[row]] += 1);
-        match self.measure {
-            Measure::Rows | Measure::Count(_) => {}
-            Measure::Min(_) => fold(&mut self.values, groups, column, i64::min),
-            Measure::Max(_) => fold(&mut self.values, groups, column, i64::max),
-            Measure::Sum(_) => fold(&mut self.values, groups, column, i64::wrapping_add),
+    }
+
+    fn fold(&mut self, groups: &[u32], values: &[i64], nulls: Option<&NullBuffer>, merge: impl Fn(i64, i64) -> i64) {
+        let (into, seen) = (&mut self.values[..], &mut self.seen[..]);
+        let mut add = |group: usize, value: i64| (into[group], seen[group]) = (merge(into[group], value), true);
+        match nulls {
+            Some(nulls) => nulls.valid_indices().for_each(|row| add(groups[row] as usize, values[row])),
+            None => groups.iter().zip(values).for_each(|(group, value)| add(*group as usize, *value)),
         }
     }
 }

@@ -77,7 +77,11 @@ impl LakeTable {
         cost.warnings.extend(warning);
         if job.lookup.is_none() && job.spec.shape.order.is_none() {
             let worth = (cost.estimated_rows_processed / PARTITION_ROWS) as usize;
-            job.spec.shape.partitions = worth.min(state.config().target_partitions()).max(1);
+            let (shape, threads) = (&mut job.spec.shape, worth.min(state.config().target_partitions()).max(1));
+            match shape.output {
+                Output::Columns(_) => shape.partitions = threads,
+                Output::Summary { .. } => shape.readers = threads,
+            }
         }
         Ok(ScanExec::new(job, cost))
     }

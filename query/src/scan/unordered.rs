@@ -22,23 +22,24 @@ pub(super) enum Found {
     Totals(Totals),
 }
 
-enum Piece {
+pub(super) enum Piece {
     Known(Totals),
     Group(Arc<Planned>, usize),
     Wal(RecordBatch),
 }
 
-pub(super) fn scan(job: Arc<Job>, partition: usize) -> BoxStream<'static, Result<Found>> {
-    let found = async move {
-        let ahead = if job.is_remote() { READ_AHEAD } else { 1 };
-        let pieces = stream::iter(pieces(&job, partition).await?);
-        let readings = pieces.map(move |piece| read(job.clone(), piece)).buffered(ahead);
-        Result::<_>::Ok(readings.map_ok(stream::iter).try_flatten())
-    };
-    stream::once(found).try_flatten().boxed()
+/// Reads pieces, each when it is asked for.
+pub(super) fn scan(
+    job: Arc<Job>,
+    pieces: impl Iterator<Item = Piece> + Send + 'static,
+) -> BoxStream<'static, Result<Found>> {
+    let ahead = if job.is_remote() { READ_AHEAD } else { 1 };
+    let readings = stream::iter(pieces).map(move |piece| read(job.clone(), piece)).buffered(ahead);
+    readings.map_ok(stream::iter).try_flatten().boxed()
 }
 
-async fn pieces(job: &Job, partition: usize) -> Result<Vec<Piece>> {
+/// What a partition has to read.
+pub(super) async fn pieces(job: &Job, partition: usize) -> Result<Vec<Piece>> {
     let shape = &job.spec.shape;
     let (mut pieces, mut turns) = (Vec::new(), (0..shape.partitions).cycle().map(|turn| turn == partition));
     let mut deal = |piece: &mut dyn FnMut() -> Piece| pieces.extend((turns.next() == Some(true)).then(piece));

@@ -43,6 +43,12 @@ async fn a_scan_reads_only_what_its_answer_needs() {
     assert_eq!(cost.estimated_bytes_scanned, stats.bytes_scanned);
     assert_eq!((cost.files_to_scan, scan.files_read, scan.row_groups_read), (1, 1, 2));
 
+    // Groups that do not fit are passed on in parts, none of which shows which are the top.
+    let (sql, scans) = ("SELECT k, sum(n) AS s FROM t GROUP BY k ORDER BY s DESC, k LIMIT 9", scanner.begin(None));
+    let cramped = Scans { scanner: Scanner { most_group_bytes: 0, ..scanner.clone() }, ..scans };
+    let outcome = run(&cramped, &session(cramped.table(fixture.view(), None)), sql).await.unwrap();
+    assert_eq!(outcome.rows, plainly(&oracle, sql).await);
+
     let scans = scanner.begin(Some(10_000));
     let error = run(&scans, &session(scans.table(fixture.view(), None)), "SELECT sum(x) FROM t").await.err().unwrap();
     assert!(matches!(error.find_root(), DataFusionError::External(cause) if cause.is::<TooManyRows>()), "{error}");
