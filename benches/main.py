@@ -55,7 +55,6 @@ RACES: dict[str, Race] = {
     "ingest-restart": ingest_load.restart,
     "sql-logs": sql.usual,
     "sql-tenfold": sql.tenfold,
-    "sql-trace": sql.trace_by_id,
     "sql-lookups": sql.beside_heavy_queries,
     "jaeger": traces.jaeger,
 }

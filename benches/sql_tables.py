@@ -1,18 +1,16 @@
-"""The same access logs in Needle, ClickHouse and DuckDB, and spans in Needle. Each is made once and kept."""
+"""The same access logs in Needle, ClickHouse and DuckDB. Each is made once and kept."""
 
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import access_logs
-from access_logs import joined
 from bench import Bench
 from lake_daemon import Client, LakeDaemon
 from timing import warm
@@ -38,65 +36,25 @@ def kept(bench: Bench, name: str, make: Callable[[Path], object]) -> Path:
     return folder
 
 
-def settle(daemon: LakeDaemon, index: str) -> None:
+def settle(daemon: LakeDaemon) -> None:
     """Wait until compaction has made no snapshot for two sweeps."""
     snapshots: list[int] = []
     while snapshots[-QUIET_SECONDS:] != snapshots[-1:] * QUIET_SECONDS or not snapshots:
-        snapshots.append(daemon.manage("GET", f"indexes/{index}/status")["snapshot_id"])
+        snapshots.append(daemon.manage("GET", f"indexes/{TABLE}/status")["snapshot_id"])
         time.sleep(1)
 
 
-def with_commit_modes(bench: Bench, rows: int) -> Iterator[tuple[Any, str]]:
-    for number, batch in enumerate(access_logs.batches(rows, bench.seed), 1):
-        yield batch, "auto" if number * access_logs.BATCH_ROWS < rows else "force"
-
-
-def serve(bench: Bench, name: str, index: str, fill: Callable[[LakeDaemon], object]) -> LakeDaemon:
+def logs_in_needle(bench: Bench, rows: int) -> LakeDaemon:
     def make(folder: Path) -> None:
         with LakeDaemon(folder, {"NEEDLE_SNAPSHOT_RETAIN_SECS": 1}) as daemon:
-            fill(daemon)
-            settle(daemon, index)
+            daemon.create(TABLE)
+            client = daemon.writer()
+            for number, batch in enumerate(access_logs.batches(rows, bench.seed), 1):
+                commit = "auto" if number * access_logs.BATCH_ROWS < rows else "force"
+                client.bulk(TABLE, access_logs.bulk(batch), commit)
+            settle(daemon)
 
-    return bench.running.enter_context(LakeDaemon(kept(bench, name, make), SETTINGS))
-
-
-def logs_in_needle(bench: Bench, rows: int) -> LakeDaemon:
-    def fill(daemon: LakeDaemon) -> None:
-        daemon.create(TABLE)
-        client = daemon.writer()
-        for batch, commit in with_commit_modes(bench, rows):
-            client.bulk(TABLE, access_logs.bulk(batch), commit)
-
-    return serve(bench, f"needle-{rows}", TABLE, fill)
-
-
-def spans_in_needle(bench: Bench, rows: int) -> LakeDaemon:
-    def fill(daemon: LakeDaemon) -> None:
-        client = daemon.writer()
-        for batch, commit in with_commit_modes(bench, rows):
-            if (reply := client.send("POST", f"/v1/traces?commit={commit}", as_spans(batch))) != b"{}":
-                raise RuntimeError(f"spans were refused: {reply!r}")
-
-    return serve(bench, f"spans-{rows}", "traces", fill)
-
-
-def as_spans(batch: Any) -> bytes:
-    """An OTLP request in JSON, with a span for each row and a service for each host."""
-    start = batch["timestamp"].cast("timestamp[ns]").cast("int64")
-    end = pc.add(start, pc.multiply(batch["latency_us"], 1000))
-    name = pc.utf8_slice_codeunits(batch["message"], 0, 12)
-    span = joined(
-        *('{"traceId":"', batch["trace_id"], '","spanId":"', batch["timestamp"].cast("int64"), '","name":"', name),
-        *('","kind":2,"startTimeUnixNano":"', start, '","endTimeUnixNano":"', end),
-        *('","attributes":[{"key":"http.status_code","value":{"intValue":"', batch["status"]),
-        *('"}},{"key":"user.id","value":{"stringValue":"', batch["user_id"], '"}}]}'),
-    )
-    hosts = pa.table({"host": batch["host"], "span": span}).group_by("host").aggregate([("span", "list")])
-    resources = joined(
-        *('{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"', hosts["host"]),
-        *('"}}]},"scopeSpans":[{"spans":[', pc.binary_join(hosts["span_list"], ","), "]}]}"),
-    )
-    return f'{{"resourceSpans":[{",".join(resources.to_pylist())}]}}'.encode()
+    return bench.running.enter_context(LakeDaemon(kept(bench, f"needle-{rows}", make), SETTINGS))
 
 
 def needle(daemon: LakeDaemon) -> Sql:

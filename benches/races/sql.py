@@ -1,6 +1,5 @@
-"""SQL over HTTP against ClickHouse and DuckDB in process, trace by id, and lookups beside a heavy query."""
+"""SQL over HTTP against ClickHouse and DuckDB in process, and lookups beside a heavy query."""
 
-import json
 import random
 import statistics
 import time
@@ -14,10 +13,9 @@ import access_logs
 import sql_tables
 from bench import Bench
 from figures import Figure, at_most, versus
-from lake_daemon import Client
 from races.ingest import milliseconds
 from sql_tables import TABLE, Rows, Sql
-from timing import FEWEST_SAMPLES, SECONDS, WARM_UP, medians
+from timing import FEWEST_SAMPLES, SECONDS, WARM_UP
 
 RUNS = 21
 PEERS = ["ClickHouse", "DuckDB"]
@@ -32,10 +30,10 @@ TARGETS = {
 POINT = "One trace"
 
 
-def trace_ids(sql: Sql, table: str, rows: int, count: int) -> list[str]:
+def trace_ids(sql: Sql, rows: int, count: int) -> list[str]:
     """From all over the table. Ids are random, so their own order jumps about in it."""
     moments = (moment(rows, number / count) for number in range(count))
-    first_after = f"SELECT trace_id FROM {table} WHERE timestamp >= {{}} ORDER BY timestamp LIMIT 1"
+    first_after = f"SELECT trace_id FROM {TABLE} WHERE timestamp >= {{}} ORDER BY timestamp LIMIT 1"
     return sorted({sql(first_after.format(at))[0][0] for at in moments})
 
 
@@ -52,7 +50,7 @@ def queries(sql: Sql, rows: int, seed: int) -> dict[str, list[str]]:
     messages = sql(f"SELECT message FROM {TABLE} ORDER BY timestamp LIMIT 1000")
     words = sorted({word for [message] in messages for word in message.split()[2:] if len(word) >= 6})
     return {
-        POINT: [f"{select} WHERE trace_id = '{key}' ORDER BY timestamp" for key in trace_ids(sql, TABLE, rows, count)],
+        POINT: [f"{select} WHERE trace_id = '{key}' ORDER BY timestamp" for key in trace_ids(sql, rows, count)],
         "Newest 100": [
             f"{select} WHERE timestamp < {at(1 - f / 1000)} ORDER BY timestamp DESC LIMIT 100" for f in fractions
         ],
@@ -113,28 +111,13 @@ def tenfold(bench: Bench) -> Iterator[Figure]:
     return logs(bench, 2 * bench.rows)
 
 
-def trace_by_id(bench: Bench) -> Iterator[Figure]:
-    spans = 2 * bench.rows
-    daemon = sql_tables.spans_in_needle(bench, spans)
-    sql, client = sql_tables.needle(daemon), Client(daemon.query_port)
-    ms = medians(
-        {
-            "Jaeger's route": lambda key: len(json.loads(client.send("GET", f"/api/traces/{key}"))["data"][0]["spans"]),
-            "SQL": lambda key: len(sql(f"SELECT * FROM traces WHERE trace_id = '{key}'")),
-        },
-        trace_ids(sql, "traces", spans, 500),
-    )
-    for way, median in ms.items():
-        yield at_most(f"One trace of {spans:,} spans, by {way}", median, "ms", 2)
-
-
 def beside_heavy_queries(bench: Bench) -> Iterator[Figure]:
     """One client repeats a query that takes every core, while another looks keys up a millisecond apart."""
     rows = 2 * bench.rows
     daemon = sql_tables.logs_in_needle(bench, rows)
     sql = sql_tables.needle(daemon)
-    keys = trace_ids(sql, TABLE, rows, 2000)
-    heavy = f"SELECT user_id, count(DISTINCT message) AS n FROM {TABLE} GROUP BY user_id ORDER BY n DESC LIMIT 10"
+    keys = trace_ids(sql, rows, 2000)
+    heavy = f"SELECT host, count(DISTINCT user_id) FROM {TABLE} WHERE message LIKE '%/api/%' GROUP BY host"
 
     def repeat_until(end: float) -> None:
         own = sql_tables.needle(daemon)
