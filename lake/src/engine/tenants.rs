@@ -1,6 +1,7 @@
 //! Who is asking, and which tenants there are.
 
-use super::Tenant;
+use super::catalog::Statement;
+use super::{Lake, Result, Tenant};
 
 /// Whom a request was authenticated as.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,5 +33,34 @@ impl Tenant {
     /// Its id.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl Lake {
+    /// Gives `tenant` one of `most` places, unless it has one. False if they are all taken.
+    pub fn enrol(&self, tenant: &Tenant, most: u32) -> Result<bool> {
+        // Processes that count at the same time choose the same number, and only one of them can insert it.
+        const TAKE: &str = "INSERT INTO needle_tenants SELECT $1, highest + 1 \
+                            FROM (SELECT COALESCE(max(place), 0) AS highest, count(*) AS taken FROM needle_tenants) AS places \
+                            WHERE taken < $2 ON CONFLICT DO NOTHING";
+        loop {
+            match self.places(tenant)? {
+                (true, _) => return Ok(true),
+                (false, taken) if taken >= most.into() => return Ok(false),
+                _ => self.shared.catalog.change(Statement::new(TAKE).bind(tenant.as_str()).bind(i64::from(most)))?,
+            };
+        }
+    }
+
+    /// What [`Lake::enrol`] would say now. It changes nothing.
+    pub fn could_enrol(&self, tenant: &Tenant, most: u32) -> Result<bool> {
+        self.places(tenant).map(|(has_one, taken)| has_one || taken < most.into())
+    }
+
+    /// Whether `tenant` has a place, and how many are taken.
+    fn places(&self, tenant: &Tenant) -> Result<(bool, i64)> {
+        const COUNT: &str = "SELECT count(CASE WHEN tenant = $1 THEN 1 END), count(*) FROM needle_tenants";
+        let counts = self.shared.catalog.select::<(i64, i64)>(Statement::new(COUNT).bind(tenant.as_str()))?;
+        Ok(counts.first().map_or((false, 0), |(own, taken)| (*own > 0, *taken)))
     }
 }

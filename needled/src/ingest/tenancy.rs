@@ -22,6 +22,10 @@ pub struct TenancyFlags {
     /// The only tenants that may write, with commas between
     #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = tenant, requires = "lake")]
     allowed_tenants: Vec<Tenant>,
+
+    /// How many tenants besides `default` may write; further ones get 403
+    #[arg(long, value_name = "N", default_value_t = 1000, requires = "lake")]
+    max_tenants: u32,
 }
 
 fn tenant(text: &str) -> Result<Tenant, String> {
@@ -38,13 +42,14 @@ pub enum Purpose {
 pub struct Tenancy {
     auth: Authenticator,
     flags: TenancyFlags,
+    lake: Lake,
     /// Tenants that are allowed and have their place, so that their writes need no catalog.
     admitted: RwLock<HashSet<Tenant>>,
 }
 
 impl Tenancy {
-    pub fn new(auth: Authenticator, flags: TenancyFlags, _lake: Lake) -> Self {
-        Tenancy { auth, flags, admitted: RwLock::default() }
+    pub fn new(auth: Authenticator, flags: TenancyFlags, lake: Lake) -> Self {
+        Tenancy { auth, flags, lake, admitted: RwLock::default() }
     }
 
     /// Checks the caller's credentials, and gives its tenant.
@@ -67,6 +72,15 @@ impl Tenancy {
         }
         if !self.flags.allowed_tenants.is_empty() && !self.flags.allowed_tenants.contains(&tenant) {
             return deny("not_allowed", "this tenant is not one of --allowed-tenants");
+        }
+        let most = self.flags.max_tenants;
+        let has_place = tenant == Tenant::default()
+            || tokio::task::block_in_place(|| match purpose {
+                Purpose::Write => self.lake.enrol(&tenant, most),
+                Purpose::Look => self.lake.could_enrol(&tenant, most),
+            })?;
+        if !has_place {
+            return deny("at_capacity", "this tenant is new, and the lake already has --max-tenants");
         }
         if purpose == Purpose::Write {
             self.admitted.write().insert(tenant.clone());
