@@ -4,6 +4,7 @@
 //! cache. It runs each in a [`Session`], which sees one tenant's tables, each at one moment, until its deadline.
 
 mod admission;
+mod audit;
 mod cache;
 mod engine;
 mod error;
@@ -12,6 +13,7 @@ mod guard;
 mod hits;
 mod in_lists;
 pub mod jaeger;
+mod jobs;
 mod memory;
 mod meters;
 mod placement;
@@ -27,11 +29,13 @@ mod stop;
 mod threads;
 
 pub use admission::Share;
+pub use audit::Audit;
 pub use cache::CacheKey;
 pub use engine::{Engine, Work};
 pub use error::{Error, ErrorKind, Result};
 pub use guard::interruptible;
 pub use hits::query_hits;
+pub use jobs::{JobTimers, Jobs};
 pub use memory::PoolReport;
 pub use meters::Breaker;
 pub use placement::Placement;

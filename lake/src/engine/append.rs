@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use wal::Receipt;
 
+use super::audit::AUDIT;
 use super::buffer::Arrival;
 use super::chunk::Chunk;
 use super::schedule::Urgency;
@@ -102,7 +103,7 @@ impl Lake {
 
     /// The same if the table is open already. It does not block.
     pub fn known_target(&self, tenant: &Tenant, index: &str) -> Option<Target> {
-        self.shared.open_table(tenant, index).map(Target::new)
+        self.shared.open_table(tenant, index).filter(|_| index != AUDIT).map(Target::new)
     }
 
     /// Refuses while a write would be, so that it need not be read first. It does not block.

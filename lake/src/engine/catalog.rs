@@ -128,7 +128,9 @@ impl Catalog {
     }
 
     pub fn count_tables(&self, tenant: &Tenant) -> Result<i64> {
-        let count = sqlx::query_scalar("SELECT count(*) FROM needle_tables WHERE tenant = $1").bind(tenant.to_string());
+        let count =
+            sqlx::query_scalar("SELECT count(*) FROM needle_tables WHERE tenant = $1 AND name <> 'query_audit'")
+                .bind(tenant.to_string());
         self.run(|pool| async move { count.fetch_one(&pool).await })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use formats::ingest::{EVENTS, IndexConfig, TRACES, Template, check_index_id};
 use uuid::Uuid;
 
+use super::audit::{self, AUDIT};
 use super::catalog::{Garbage, TableRow};
 use super::commit::Change;
 use super::committed::{Committed, parse_stored};
@@ -19,6 +20,7 @@ const MOST_INDEXES: i64 = 10_000;
 impl Lake {
     /// Makes an empty index.
     pub fn create_index(&self, tenant: &Tenant, config: IndexConfig) -> Result<()> {
+        check_index_id(&config.index_id)?;
         let exists = Error::Conflict(format!("the index {} exists; change it with PUT", config.index_id));
         self.shared.refresh_named(tenant, &config.index_id)?;
         let _naming = self.shared.naming.lock();
@@ -34,7 +36,8 @@ impl Lake {
             self.shared.table(tenant, built_in)?;
         }
         let configs = self.shared.catalog.configs(tenant)?;
-        Ok(configs.iter().map(|json| parse_stored(json)).collect::<needle::Result<_>>()?)
+        let configs: Vec<IndexConfig> = configs.iter().map(|json| parse_stored(json)).collect::<needle::Result<_>>()?;
+        Ok(configs.into_iter().filter(|config| config.index_id != AUDIT).collect())
     }
 
     /// Gives an index a new config. If its keys change, its rows are indexed again first, while writes go on.
@@ -69,7 +72,7 @@ impl Lake {
     /// Drops an index with its uncommitted rows. Its files stay for the grace period.
     pub fn drop_index(&self, tenant: &Tenant, index: &str) -> Result<()> {
         let shared = &*self.shared;
-        if [EVENTS, TRACES].contains(&index) {
+        if [EVENTS, TRACES, AUDIT].contains(&index) {
             return Err(Error::Invalid(format!("{index} is built in, and cannot be dropped")));
         }
         let _naming = shared.naming.lock();
@@ -193,6 +196,7 @@ impl Shared {
             (Some(row), _) => Ok(Some(self.adopt(Committed::load(self.root.stores(), row)?))),
             (None, EVENTS) => self.create(tenant, IndexConfig::events(EVENTS)).map(Some),
             (None, TRACES) => self.create(tenant, IndexConfig::traces()).map(Some),
+            (None, AUDIT) => self.create(tenant, audit::config()).map(Some),
             (None, _) => Ok(None),
         }
     }
@@ -208,8 +212,7 @@ impl Shared {
 
     /// Gives `None` if the name is taken. The caller holds `naming`.
     fn try_create(&self, tenant: &Tenant, config: IndexConfig) -> Result<Option<Arc<Table>>> {
-        check_index_id(&config.index_id)?;
-        if self.catalog.count_tables(tenant)? >= MOST_INDEXES {
+        if config.index_id != AUDIT && self.catalog.count_tables(tenant)? >= MOST_INDEXES {
             return Err(Error::Conflict(format!("a tenant has at most {MOST_INDEXES} indexes; drop one first")));
         }
         let (uuid, name, json) = (Uuid::new_v4(), config.index_id.clone(), serde_json::json!(config).to_string());

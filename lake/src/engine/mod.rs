@@ -12,6 +12,7 @@
 
 mod admin;
 mod append;
+mod audit;
 mod buffer;
 mod catalog;
 mod chunk;
@@ -23,6 +24,7 @@ mod drain;
 mod error;
 mod follow;
 mod indexes;
+mod jobs;
 mod keys;
 mod layout;
 mod maintenance;
@@ -60,6 +62,7 @@ pub use self::admin::{ListedWal, Wals, move_catalog};
 pub use self::append::{CommitMode, Target};
 pub use self::drain::Drain;
 pub use self::error::{Error, Result};
+pub use self::jobs::{Ender, Job, JobStatus, JobStore, Outcome};
 pub use self::layout::Tenant;
 pub use self::maintenance::{Claim, DeleteRequest, DeleteTask, Done, Predicates, RowFilter, TaskState};
 pub use self::tenants::Caller;

@@ -5,6 +5,7 @@ mod error;
 mod flags;
 mod health;
 mod jaeger;
+mod jobs;
 mod manage;
 mod route;
 mod sql;
@@ -30,6 +31,7 @@ use crate::metrics::Metrics;
 pub use console::Neighbours;
 use error::QueryError;
 pub use flags::SqlFlags;
+pub use jobs::JobFlags;
 use route::{Path, Route};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -59,6 +61,7 @@ impl Call {
 pub struct QueryPort {
     lake: Lake,
     engine: query::Engine,
+    jobs: query::Jobs,
     auth: Authenticator,
     neighbours: Neighbours,
     bodies: BodyReader,
@@ -69,6 +72,7 @@ pub struct QueryPort {
 impl QueryPort {
     pub fn new(
         engine: query::Engine,
+        jobs: query::Jobs,
         auth: Authenticator,
         neighbours: Neighbours,
         server: &Server,
@@ -80,6 +84,7 @@ impl QueryPort {
         QueryPort {
             lake: engine.lake().clone(),
             engine,
+            jobs,
             auth,
             neighbours,
             bodies: server.body_reader(),

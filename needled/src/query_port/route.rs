@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{Call, QueryError, QueryPort, Response, console, health, jaeger, manage, sql, tasks};
+use super::{Call, QueryError, QueryPort, Response, console, health, jaeger, jobs, manage, sql, tasks};
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
@@ -15,6 +15,8 @@ static ROUTES: &[Path] = &[
     route("/api/v1/sql/local", "POST", |port, call| Box::pin(sql::local(port, call))),
     route("/api/v1/sql/explain", "POST", |port, call| Box::pin(sql::explain(port, call))),
     route("/api/v1/sql/shard", "POST", |port, call| Box::pin(sql::shard(port, call))),
+    route("/api/v1/jobs/{id}", "GET, DELETE", |port, call| Box::pin(jobs::job(port, call))),
+    route("/api/v1/jobs/{id}/result", "GET", |port, call| Box::pin(jobs::result(port, call))),
     route("/debug/memory-pool", "GET", |port, call| Box::pin(sql::memory_pool(port, call))),
     route("/openapi.yaml", "GET", |port, call| Box::pin(console::page(port, call))).open(),
     route("/ui", "GET", |port, call| Box::pin(console::page(port, call))).open(),

@@ -6,9 +6,9 @@ use futures::StreamExt;
 use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use query::{Format, Placement, Reply, ReplyBody, Request};
+use query::{Format, Placement, Priority, Reply, ReplyBody, Request};
 
-use super::{Call, QueryError, QueryPort, Response, json, respond, respond_with};
+use super::{Call, QueryError, QueryPort, Response, jobs, json, respond, respond_with};
 
 pub async fn local(port: &QueryPort, call: Call) -> Result<Response, QueryError> {
     submit(port, &call, Request::parse(&call.body)?, None).await
@@ -35,6 +35,9 @@ pub async fn submit(
     request: Request,
     placement: Option<Arc<dyn Placement>>,
 ) -> Result<Response, QueryError> {
+    if request.priority == Priority::Batch && !request.dry_run {
+        return jobs::submit(port, call.caller.clone(), request).await;
+    }
     answer(port, call, request, placement).await
 }
 

@@ -18,7 +18,7 @@ use crate::grpc::GrpcPort;
 use crate::ingest::{IngestFlags, IngestPort, Intake};
 use crate::listen::{Bound, Endpoint, Server};
 use crate::metrics::Metrics;
-use crate::query_port::{Neighbours, QueryPort, SqlFlags};
+use crate::query_port::{JobFlags, Neighbours, QueryPort, SqlFlags};
 
 /// How long the last commit may take. What it leaves is in the WAL, and is committed at the next start.
 const LAST_COMMIT: Duration = Duration::from_secs(15);
@@ -69,6 +69,9 @@ pub struct LakeFlags {
 
     #[command(flatten)]
     sql: SqlFlags,
+
+    #[command(flatten)]
+    jobs: JobFlags,
 
     #[command(flatten)]
     auth: AuthFlags,
@@ -142,19 +145,22 @@ impl Daemon {
             server.serve(grpc, GrpcPort::new(intake.clone()))?;
             server.serve(ingest, IngestPort::new(intake.clone()))?;
         }
+        let mut audit = None;
         if let Some((query, lookup)) = query.zip(lookup) {
             let indexes = Indexes::Lake(lake.clone(), auth.lookup);
             let lookups = Arc::new(LookupApi::new(indexes, self.lookups.clone(), &server, &metrics));
             server.serve(lookup, lookups.clone())?;
             let engine = flags.sql.start(lake.clone(), &data_dir, &metrics)?;
-            server
-                .serve(query, QueryPort::new(engine, auth.query, Neighbours { lookups, intake }, &server, &metrics))?;
+            let (jobs, recorder) = flags.jobs.start(&engine, flags.sweep_secs, &server, &metrics)?;
+            audit = Some(recorder);
+            let neighbours = Neighbours { lookups, intake };
+            server.serve(query, QueryPort::new(engine, jobs, auth.query, neighbours, &server, &metrics))?;
         }
 
         signals.next().await;
         tracing::info!("shutting down");
         server.shut_down(signals.next()).await;
-        close(lake, signals.next()).await
+        close(lake, audit, signals.next()).await
     }
 
     fn lake_options(&self, lake: &str) -> anyhow::Result<Options> {
@@ -172,13 +178,14 @@ impl Daemon {
     }
 }
 
-/// Syncs the WAL, then commits it unless that takes too long or `hurry` completes.
-async fn close(lake: Lake, hurry: impl Future) -> anyhow::Result<()> {
+/// Syncs the WAL, then commits it and the audit rows, unless that takes too long or `hurry` completes.
+async fn close(lake: Lake, audit: Option<query::Audit>, hurry: impl Future) -> anyhow::Result<()> {
     let synced = lake.clone();
     tokio::task::spawn_blocking(move || synced.sync()).await??;
     let left = "the next start commits what is left in the WAL";
+    let commit = move || lake.close().inspect(|()| audit.iter().for_each(query::Audit::flush));
     tokio::select! {
-        flushed = tokio::task::spawn_blocking(move || lake.close()) => {
+        flushed = tokio::task::spawn_blocking(commit) => {
             flushed?.unwrap_or_else(|error| tracing::warn!("cannot commit: {error}; {left}"));
         }
         _ = tokio::time::timeout(LAST_COMMIT, hurry) => tracing::warn!("not waiting for the last commit; {left}"),

@@ -8,6 +8,7 @@ mod durability;
 mod grpc;
 mod in_lists;
 mod jaeger;
+mod jobs;
 mod kills;
 mod limits;
 mod management;

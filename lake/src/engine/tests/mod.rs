@@ -6,6 +6,7 @@ mod claims;
 mod cluster;
 mod faults;
 mod indexes;
+mod jobs;
 mod maintenance;
 mod races;
 mod rows;

@@ -111,7 +111,7 @@ impl Lake {
     /// Records a task, which a `compact` process runs once every WAL has committed the rows that it holds now.
     pub fn submit_delete(&self, tenant: &Tenant, request: DeleteRequest) -> Result<DeleteTask> {
         let shared = &*self.shared;
-        if request.index_id == "query_audit" {
+        if request.index_id == crate::engine::audit::AUDIT {
             return Err(Error::Invalid("query_audit is read-only".into()));
         }
         if request.start_ts.zip(request.end_ts).is_some_and(|(start, end)| start >= end) {
