@@ -26,6 +26,7 @@ use super::Tenant;
 /// How long any one call may take.
 const PATIENCE: Duration = Duration::from_secs(15);
 const SELECT_TABLE: &str = "SELECT table_uuid, tenant, name, config, metadata_location FROM needle_tables";
+pub(super) const NO_ANSWER: &str = "the catalog does not answer";
 const UUIDS_AT_ONCE: usize = 1000;
 
 /// SQLite or Postgres. Clones share their connections.
@@ -82,7 +83,7 @@ impl Catalog {
         F: Future<Output = sqlx::Result<T>> + Send + 'static,
     {
         if self.is_down() {
-            return Err(Error::Catalog("the catalog does not answer".into()));
+            return Err(Error::Catalog(NO_ANSWER.into()));
         }
         self.attempt(work(self.pool.clone()))
     }
@@ -92,7 +93,7 @@ impl Catalog {
         match outcome.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
             Err(sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed) => {
                 self.down.store(self.dialect.is_remote, Relaxed);
-                Err(Error::Catalog("the catalog does not answer".into()))
+                Err(Error::Catalog(NO_ANSWER.into()))
             }
             outcome => outcome.map_err(|error| Error::Catalog(format!("the catalog failed: {error}"))),
         }

@@ -59,7 +59,10 @@ impl From<ConfigError> for Error {
 
 impl From<needle::Error> for Error {
     fn from(error: needle::Error) -> Self {
-        tracing::error!("{error}");
+        // An outage refuses every request, and the thread that follows the catalog reports it once.
+        if !matches!(&error, needle::Error::Catalog(why) if why == super::catalog::NO_ANSWER) {
+            tracing::error!("{error}");
+        }
         match error {
             needle::Error::Catalog(_) => Error::Unavailable("the catalog is unavailable; try again shortly".into()),
             needle::Error::Io { .. } => Error::Unavailable("storage is unavailable; try again shortly".into()),

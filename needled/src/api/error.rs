@@ -50,9 +50,10 @@ pub enum ApiError {
     Overloaded(&'static str),
     #[error("{0}")]
     Unavailable(&'static str),
+    /// A server that the answer depends on is out of reach.
     #[cfg(feature = "lake")]
-    #[error("{}", Denial::Unavailable)]
-    Unverifiable,
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 impl ApiError {
@@ -75,7 +76,7 @@ impl ApiError {
             }
             Self::Overloaded(_) | Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             #[cfg(feature = "lake")]
-            Self::Unverifiable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
@@ -94,7 +95,7 @@ impl ApiError {
             Self::Catalog(_) => "catalog_error",
             Self::Internal(_) | Self::Overloaded(_) | Self::Unavailable(_) => "internal",
             #[cfg(feature = "lake")]
-            Self::Unverifiable => "internal",
+            Self::Unreachable(_) => "internal",
         }
     }
 
@@ -129,7 +130,7 @@ impl From<Denial> for ApiError {
         match denial {
             Denial::Forbidden(why) => Self::Forbidden(why),
             #[cfg(feature = "lake")]
-            Denial::Unavailable => Self::Unverifiable,
+            Denial::Unavailable => Self::Unreachable(denial.to_string()),
             denial => Self::Unauthenticated(denial),
         }
     }

@@ -132,7 +132,7 @@ fn describe_tables(lake: &Lake, tenant: &Tenant) -> engine::Result<Vec<Value>> {
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> engine::Result<T> + Send + 'static) -> Result<T, ApiError> {
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?.map_err(|error| match error {
         engine::Error::NotFound(_) => NO_SUCH_INDEX,
-        engine::Error::Unavailable(_) => ApiError::Unavailable("the lake's catalog or storage is unavailable"),
+        engine::Error::Unavailable(_) => ApiError::Unreachable("the lake's catalog or storage is unavailable".into()),
         error => ApiError::internal(error),
     })
 }

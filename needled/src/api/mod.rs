@@ -125,7 +125,7 @@ impl LookupApi {
             ApiError::MethodNotAllowed => (ALLOW, route.method()),
             ApiError::Overloaded(_) => (RETRY_AFTER, "1"),
             #[cfg(feature = "lake")]
-            ApiError::Unverifiable => (RETRY_AFTER, "5"),
+            ApiError::Unreachable(_) => (RETRY_AFTER, "5"),
             _ => return response,
         };
         response.headers_mut().insert(name, HeaderValue::from_static(value));
