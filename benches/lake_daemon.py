@@ -45,15 +45,15 @@ class Client:
 
 
 class LakeDaemon:
-    def __init__(self, folder: Path, settings: Mapping[str, object] | None = None) -> None:
+    def __init__(self, folder: Path | str, settings: Mapping[str, object] | None = None, *flags: object) -> None:
         with ExitStack() as held:
             ports = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in BINDS]
-        self.folder = folder
+        self.folder = Path(folder)
         self.ingest_port, self.query_port, lookup_port, self.grpc_port = ports
         self.lookups = Client(lookup_port)
         binds = [word for flag, port in zip(BINDS, ports, strict=True) for word in (flag, f"127.0.0.1:{port}")]
         env = os.environ | {"NEEDLE_LOG": "warn"} | {name: str(value) for name, value in (settings or {}).items()}
-        self.process = subprocess.Popen([binary("needled"), "--lake", folder, *binds], env=env)
+        self.process = subprocess.Popen([binary("needled"), "--lake", folder, *binds, *map(str, flags)], env=env)
 
     def __enter__(self) -> Self:
         while self.process.poll() is None:

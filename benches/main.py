@@ -17,7 +17,7 @@ from pathlib import Path
 import report
 from bench import FULL_ROWS, Bench
 from figures import Figure
-from races import building, ingest, ingest_load, load, lookups, remote, scale, sql, tables, traces
+from races import building, cluster, ingest, ingest_load, load, lookups, remote, scale, sql, tables, traces
 
 Race = Callable[[Bench], Iterator[Figure]]
 FOUR_LAKES = ["clustered", "unsorted", "duckdb", "daily"]
@@ -57,6 +57,8 @@ RACES: dict[str, Race] = {
     "sql-tenfold": sql.tenfold,
     "sql-lookups": sql.beside_heavy_queries,
     "jaeger": traces.jaeger,
+    "cluster-ingesters": cluster.ingesters,
+    "cluster-one-row": cluster.acknowledgement,
 }
 
 

@@ -62,8 +62,8 @@ def rest_catalog(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with servers.postgres() as uri:
-        yield uri
+    with servers.postgres() as server:
+        yield server.uri
 
 
 @pytest.fixture

@@ -10,22 +10,25 @@ from binaries import BIN, fetch
 from processes import Env, Process
 
 BINDS = {"ingest": "--ingest-bind", "query": "--query-bind", "lookup": "--bind", "grpc": "--grpc-bind"}
+LISTENERS = {"ingest": ["ingest", "grpc"], "query": ["query", "lookup"], "compact": []}
 
 
 class Lake(Process):
     """It commits only when it is made to, unless `env` says otherwise."""
 
     def __init__(self, *flags: object, env: Env) -> None:
-        binds = [word for flag in BINDS.values() for word in (flag, "127.0.0.1:0")]
+        binds = [word for flag in BINDS.values() if flag not in flags for word in (flag, "127.0.0.1:0")]
         super().__init__(BIN / "needled", *binds, *flags, env={"NEEDLE_COMMIT_SECS": "3600", **env})
         self.url: dict[str, str] = {}
         self.headers: dict[str, str] = {}
         """Sent to the query and lookup listeners."""
 
-    def wait_until_listening(self) -> None:
+    def wait_until_listening(self, roles: str = "ingest,query") -> None:
+        wanted = {name for role in roles.split(",") for name in LISTENERS[role]}
+
         def all_bound() -> bool:
             self.url = dict(re.findall(r"(\w+) port: listening on (\S+)\n", self.log))
-            return self.url.keys() == BINDS.keys()
+            return self.url.keys() == wanted
 
         self.wait_until(all_bound, pause=0.01)
 

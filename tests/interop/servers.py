@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -115,10 +116,27 @@ def seaweedfs(folder: Path) -> Iterator[RestCatalog]:
         yield catalog
 
 
+class Postgres:
+    """`uri` is an empty database. It has no password in it, and the server asks for `SECRET_KEY`."""
+
+    def __init__(self, folder: str, user: str | None) -> None:
+        [port] = free_ports(1)
+        self.uri = f"postgresql://needle@127.0.0.1:{port}/postgres"
+        flags = "-D", f"{folder}/data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"
+        self._spawn = partial(Process, program("postgres"), *flags, user=user)
+
+    def start(self) -> None:
+        self._server = self._spawn()
+        self._server.wait_until(lambda: "ready to accept connections" in self._server.log)
+
+    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
+        """With `SIGQUIT`, as in a crash. A killed postmaster would leave its workers and shared memory behind."""
+        self._server.child.send_signal(how)
+        self._server.child.wait(30)
+
+
 @contextmanager
-def postgres() -> Iterator[str]:
-    """The URI of an empty database. It has no password in it, and the server asks for `SECRET_KEY`."""
-    [port] = free_ports(1)
+def postgres() -> Iterator[Postgres]:
     user = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "password").write_text(SECRET_KEY)
@@ -128,13 +146,12 @@ def postgres() -> Iterator[str]:
         auth = "--username=needle", "--auth=scram-sha-256", f"--pwfile={folder}/password"
         with Process(program("initdb"), data, *auth, "--no-sync", "--no-locale", "--encoding=UTF8", user=user) as setup:
             assert setup.child.wait() == 0, setup.log
-        flags = "-D", f"{folder}/data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"
-        with Process(program("postgres"), *flags, user=user) as server:
-            server.wait_until(lambda: "ready to accept connections" in server.log)
-            yield f"postgresql://needle@127.0.0.1:{port}/postgres"
-            # A killed postmaster would leave its workers and shared memory behind.
-            server.child.send_signal(signal.SIGINT)
-            server.child.wait(30)
+        server = Postgres(folder, user)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
 
 
 @contextmanager
