@@ -175,6 +175,24 @@ def test_an_index_that_is_recreated_under_load_has_every_later_write_and_no_earl
     assert not earlier & set(found)
 
 
+def test_the_first_write_after_an_outage_is_checked_again(server, cluster):
+    ingester = cluster.add("ingest,query", NEEDLE_COMMIT_SECS="3600", SIGLAKE_ICEBERG_METADATA_CACHE_TTL_SECS="3600")
+    create(ingester)
+    ready = f"{ingester.url['query']}/readyz"
+    server.stop()
+    try:
+        wait_for(lambda: sql(ingester, "SELECT n FROM logs").status_code == 503)
+        assert write(ingester, [0])
+    finally:
+        server.start()
+    wait_for(lambda: send("GET", ready).status_code == 200)
+    admin = cluster.add("query")
+    assert send("DELETE", f"{admin.url['query']}/api/v1/indexes/logs").status_code == 204
+    create(admin)
+    write(ingester, [1], "force")
+    await_rows(admin, [1])
+
+
 @pytest.mark.parametrize("fault", ["request lost", "reply lost", "applied late"])
 def test_f13_a_commit_to_postgres_whose_outcome_is_unknown_lands_once(catalog, cluster, fault):
     other = cluster.add("ingest,query")

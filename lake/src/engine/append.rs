@@ -127,7 +127,7 @@ impl Lake {
         // fsync, and any other before it is stored.
         let beside = matches!(&rows[..], [(_, batch)] if batch.num_rows() > 0);
         if shared.shares_catalog() && !beside {
-            shared.rechecks.check(&rows.iter().map(|(to, _)| to.table.clone()).collect::<Vec<_>>()).await?;
+            shared.recheck(&rows.iter().map(|(to, _)| to.table.clone()).collect::<Vec<_>>()).await?;
         }
         let rows = rows.into_iter().filter(|(_, batch)| batch.num_rows() > 0).map(index).collect::<Result<Vec<_>>>()?;
         if rows.is_empty() {
@@ -137,7 +137,7 @@ impl Lake {
         let (tables, position): (Vec<_>, _) = (rows.into_iter().map(|(to, _)| to.table).collect(), receipt.position());
         let synced = (mode != CommitMode::Auto).then(|| receipt.synced());
         if shared.shares_catalog() && beside {
-            shared.rechecks.check(&tables).await?;
+            shared.recheck(&tables).await?;
         }
         if let Some(synced) = synced {
             synced.await.map_err(unwritable)?;

@@ -20,7 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Rechecks {
     /// `None` stops the thread.
     questions: Sender<Option<Question>>,
-    unanswered: AtomicBool,
+    /// Whether the question under way has outlasted a write's patience.
+    overdue: AtomicBool,
 }
 
 pub(super) struct Question {
@@ -30,26 +31,30 @@ pub(super) struct Question {
 
 impl Rechecks {
     pub fn new(questions: Sender<Option<Question>>) -> Self {
-        Rechecks { questions, unanswered: AtomicBool::new(false) }
+        Rechecks { questions, overdue: AtomicBool::new(false) }
     }
 
     pub fn stop(&self) {
         // There is no thread if nobody listens.
         let _ = self.questions.send(None);
     }
-
-    /// Fails with [`Error::Replaced`] if one of `tables` is gone.
-    pub async fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
-        let (answered, answer) = oneshot::channel();
-        let asked = self.questions.send(Some(Question { tables: tables.into(), answered })).is_ok();
-        if asked && !self.unanswered.load(Relaxed) && tokio::time::timeout(PATIENCE, answer).await.is_err() {
-            self.unanswered.store(true, Relaxed);
-        }
-        if tables.iter().any(|table| table.is_dropped()) { Err(Error::Replaced) } else { Ok(()) }
-    }
 }
 
 impl Shared {
+    /// Fails with [`Error::Replaced`] if one of `tables` is gone.
+    pub(super) async fn recheck(&self, tables: &[Arc<Table>]) -> Result<()> {
+        let Rechecks { questions, overdue } = &self.rechecks;
+        if !self.catalog.is_down() {
+            let (answered, answer) = oneshot::channel();
+            // It is put even if it is not waited for, so that an answer comes to end the delay.
+            let asked = questions.send(Some(Question { tables: tables.into(), answered })).is_ok();
+            if asked && !overdue.load(Relaxed) && tokio::time::timeout(PATIENCE, answer).await.is_err() {
+                overdue.store(true, Relaxed);
+            }
+        }
+        if tables.iter().any(|table| table.is_dropped()) { Err(Error::Replaced) } else { Ok(()) }
+    }
+
     /// The work of the thread that asks.
     pub(super) fn recheck_until_stopped(&self, questions: Receiver<Option<Question>>) {
         while let Some(group) = questions.recv().ok().and_then(|first| group(first, &questions)) {
@@ -61,7 +66,7 @@ impl Shared {
             if let Ok(current) = &current {
                 tables.values().filter(|table| !current.contains_key(&table.uuid)).for_each(|table| self.forget(table));
             }
-            self.rechecks.unanswered.store(self.catalog.is_down(), Relaxed);
+            self.rechecks.overdue.store(false, Relaxed);
             group.into_iter().for_each(|question| _ = question.answered.send(()));
         }
     }
