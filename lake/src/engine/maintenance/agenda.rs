@@ -49,6 +49,13 @@ impl Catalog {
         Ok(due.into_iter().filter_map(|(uuid, orphans_ms)| Some((uuid.parse().ok()?, orphans_ms))).collect())
     }
 
+    /// Makes the tables with old snapshots due, since they may have been put to rest under a longer retention.
+    pub(super) fn wake_unexpired(&self) -> Result<()> {
+        let wake = "UPDATE needle_upkeep SET due_ms = 0 WHERE table_uuid IN \
+                    (SELECT table_uuid FROM needle_garbage WHERE needed_by_sequence IS NOT NULL)";
+        self.change(Statement::new(wake)).map(drop)
+    }
+
     /// Leaves a table alone until `until_ms` or its search for orphans, unless it has moved on from `row`.
     pub(super) fn rest(&self, row: &TableRow, until_ms: i64) -> Result<()> {
         let rest = "UPDATE needle_upkeep SET due_ms = CASE WHEN orphans_ms < $3 THEN orphans_ms ELSE $3 END \

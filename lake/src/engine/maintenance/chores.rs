@@ -56,6 +56,10 @@ enum Next {
 impl Shared {
     /// Gives a turn to each table that has changed, or has something due at `now_ms`.
     pub(in crate::engine) fn tend_tables(&self, now_ms: i64) -> Result<()> {
+        if !self.maintenance.has_swept.load(Relaxed) {
+            self.catalog.wake_unexpired()?;
+            self.maintenance.has_swept.store(true, Relaxed);
+        }
         let (mut due, mut outcome) = (self.catalog.due_tables(now_ms)?, Ok(()));
         // Several compactors then seldom want the same table.
         due.shuffle(&mut rand::rng());

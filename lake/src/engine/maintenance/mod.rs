@@ -24,7 +24,7 @@ mod tiers;
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use needle::{Error, Result};
@@ -64,6 +64,7 @@ pub struct Done {
 #[derive(Default)]
 pub(super) struct Maintenance {
     done: Done,
+    has_swept: AtomicBool,
     digests: digest::Digests,
     /// The tables that a thread of this process is working on.
     busy: Mutex<HashSet<Uuid>>,
