@@ -17,7 +17,7 @@ from pathlib import Path
 import report
 from bench import FULL_ROWS, Bench
 from figures import Figure
-from races import building, cluster, ingest, ingest_load, load, lookups, remote, scale, sql, tables, traces
+from races import building, cluster, ingest, ingest_load, load, lookups, maintenance, remote, scale, sql, tables, traces
 
 Race = Callable[[Bench], Iterator[Figure]]
 FOUR_LAKES = ["clustered", "unsorted", "duckdb", "daily"]
@@ -59,6 +59,9 @@ RACES: dict[str, Race] = {
     "jaeger": traces.jaeger,
     "cluster-ingesters": cluster.ingesters,
     "cluster-one-row": cluster.acknowledgement,
+    "maintenance-commits": maintenance.small_commits,
+    "maintenance-ingest": maintenance.beside_ingest,
+    "maintenance-delete": maintenance.delete_one_key,
 }
 
 
