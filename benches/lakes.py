@@ -98,8 +98,27 @@ def hot_key(table: pa.Table, _: np.random.Generator) -> Files:
     return slices(table.set_column(0, "user_id", users), FILES)
 
 
+def long_keys(table: pa.Table, rng: np.random.Generator) -> Files:
+    """The key is a URL of about 250 bytes, whose first 60 all keys share."""
+    for name, part in slices(table.slice(0, len(table) // 4), 4):
+        yield name, part.set_column(1, "event_id", listens.signed_urls(part, rng))
+
+
+def quarter(table: pa.Table, _: np.random.Generator) -> Files:
+    return slices(table.slice(0, len(table) // 4), 4)
+
+
+def small(table: pa.Table, _: np.random.Generator) -> Files:
+    return slices(table.slice(0, len(table) // 1000), 1)
+
+
 def write_zstd(table: pa.Table, path: Path) -> None:
     pq.write_table(table, path, compression="zstd")
+
+
+def write_gzip(table: pa.Table, path: Path) -> None:
+    """At zlib's usual level, as Spark and Hive write it. pyarrow's own, 9, takes minutes."""
+    pq.write_table(table, path, compression="gzip", compression_level=6)
 
 
 def write_with_duckdb(table: pa.Table, path: Path) -> None:
@@ -124,6 +143,11 @@ LAYOUTS = {
     "wide": Layout("event_id", wide),
     "nested": Layout("event_id", nested),
     "hot-key": Layout("user_id", hot_key),
+    "long-keys": Layout("event_id", long_keys),
+    "skewed": Layout("track_uri", quarter),
+    "gzip": Layout("event_id", quarter, write_gzip),
+    "zstd": Layout("event_id", quarter, write_zstd),
+    "small": Layout("event_id", small),
 }
 
 

@@ -40,6 +40,13 @@ def history(rows: int, rng: np.random.Generator) -> pa.Table:
     )
 
 
+def signed_urls(table: pa.Table, rng: np.random.Generator) -> pa.ChunkedArray:
+    """A long, unique URL for each row."""
+    site = "https://media.example.com/v2/catalog/audio/streams/ogg-vorbis/"
+    parts = site, table["track_uri"], "?event=", table["event_id"], "&signature=", hex_ids(rng, len(table), 96)
+    return pc.binary_join_element_wise(*parts, "")
+
+
 def widened(table: pa.Table, columns: int, rng: np.random.Generator) -> pa.Table:
     """`table` padded to `columns` with counters, measurements, labels and flags."""
     rows = len(table)

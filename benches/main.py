@@ -33,7 +33,7 @@ RACES: dict[str, Race] = {
     **on_each("load", load.many_connections, ["clustered", "unsorted"]),
     **on_each("build", building.build, ["clustered", "unsorted"]),
     **on_each("scale", scale.larger, ["tenfold", "small-files"]),
-    **on_each("shape", lookups.shaped, ["wide", "nested"]),
+    **on_each("shape", lookups.shaped, ["wide", "nested", "long-keys", "skewed", "gzip", "zstd", "small"]),
     "shape-hot-key": lookups.hot_key,
     "cli": lookups.cold_cli,
     **on_each("s3", remote.data_on_store, FOUR_LAKES),

@@ -46,9 +46,12 @@ class Daemon:
         self.process.kill()
         self.process.wait()
 
-    def lookup(self, key: str) -> int:
-        self.connection.request("GET", f"/v1/query?key={quote(key)}")
-        return len(json.loads(self.connection.getresponse().read())["rows"])
+    def lookup(self, key: str, offset: int = 0) -> int:
+        """Fetches the key's rows from `offset` on, in as many pages as they take."""
+        self.connection.request("GET", f"/v1/query?key={quote(key)}&offset={offset}")
+        page = json.loads(self.connection.getresponse().read())
+        seen = offset + len(page["rows"])
+        return self.lookup(key, seen) if seen < page["totals"]["value_count"] else seen
 
     def send(self, path: str, body: object = None) -> bytes:
         if body is None:
