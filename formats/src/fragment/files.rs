@@ -85,9 +85,14 @@ impl RowGroupInfo {
         &self.columns
     }
 
+    /// Refers to the page table of each leaf, given the bytes of [`columns`](Self::columns).
+    pub fn page_tables(columns: &[u8]) -> Result<&[Span], Damage> {
+        records(columns)
+    }
+
     /// Refers to the page table of `leaf`, given the bytes of [`columns`](Self::columns).
     pub fn page_table(columns: &[u8], leaf: usize) -> Result<&Span, Damage> {
-        records(columns)?.get(leaf).ok_or(Damage("a row group lacks a column"))
+        Self::page_tables(columns)?.get(leaf).ok_or(Damage("a row group lacks a column"))
     }
 }
 

@@ -7,6 +7,7 @@
 //!
 //! Pages in other encodings take the whole-page path, which is also the oracle for the rest.
 
+mod gzip;
 mod hybrid;
 mod inflater;
 mod pick;
@@ -38,7 +39,7 @@ pub use view::PageAccess;
 pub use whole::PageQueue;
 
 use self::hybrid::{Hybrid, bit_width};
-use crate::wire::{Damage, Span};
+use crate::wire::{Damage, Span, records};
 
 /// How many plain bytes lie between seek points, and between value marks.
 const STRIDE: usize = 4096;
@@ -99,9 +100,26 @@ const VALUES_PLAIN: u8 = 1;
 const VALUES_HYBRID: u8 = 2;
 
 impl PageInfo {
+    /// Views the bytes of a chunk's page table.
+    pub fn table(bytes: &[u8]) -> Result<&[Self], Damage> {
+        records(bytes)
+    }
+
     /// Where the page's map is in its file's layout.
     pub fn map(&self) -> &Span {
         &self.map
+    }
+
+    /// All of the page as it is stored, given the bytes of its [`map`](Self::map).
+    pub fn whole<'a>(&'a self, map: &'a [u8]) -> SegmentRun<'a> {
+        let (segments, _) = self.split_map(map);
+        SegmentRun::new(self, segments, 0..segments.len())
+    }
+
+    fn split_map<'a>(&self, map: &'a [u8]) -> (&'a [Segment], &'a [ValueMark]) {
+        let (segments, marks) =
+            map.split_at_checked(self.segments.get() as usize * size_of::<Segment>()).unwrap_or_default();
+        (records(segments).unwrap_or_default(), records(marks).unwrap_or_default())
     }
 
     fn has(&self, flag: u8) -> bool {

@@ -10,7 +10,7 @@ use super::picked::Picked;
 use super::values::{Width, copy_plain, next_counted, read_hybrid};
 use super::view::{OrInvalid, PageView};
 use super::*;
-use crate::wire::{Input, push_range, records};
+use crate::wire::{Input, push_range};
 
 /// One leaf column of one row group.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ pub struct Chunk<'a> {
 impl<'a> Chunk<'a> {
     /// The chunk with this page table. With `whole_pages`, it is read the plain way, with no seek points.
     pub fn new(column: &'a ColumnDescPtr, table: &'a [u8], whole_pages: bool) -> Result<Self, Damage> {
-        let mut pages: &[PageInfo] = records(table)?;
+        let mut pages = PageInfo::table(table)?;
         let dictionary = pages.first().filter(|first| first.has(IS_DICTIONARY)).and_then(|_| pages.split_off_first());
         Ok(Chunk { column, dictionary, pages, whole_pages })
     }

@@ -21,7 +21,7 @@ pub struct PlannedRange {
 
 /// Ranges such that each read of [`pick`](super::pick()) lies inside one. Reads only the pages' maps.
 pub fn plan<A: PageAccess>(chunk: &Chunk, rows: &[Range<u64>], access: &A) -> Result<Vec<PlannedRange>, A::Error> {
-    let (mut planned, mut dictionary_reads) = (Vec::new(), 0usize);
+    let (mut planned, mut dictionary_reads, mut index_width) = (Vec::new(), 0usize, 0);
     let mut add = |part, run: SegmentRun, most: usize| {
         planned.push(PlannedRange { part, range: run.stored_range(), pieces: most.min(run.segment_count()) as u64 });
     };
@@ -30,6 +30,7 @@ pub fn plan<A: PageAccess>(chunk: &Chunk, rows: &[Range<u64>], access: &A) -> Re
         let view = PageView::open(page, access)?;
         if page.has(USES_DICTIONARY) || chunk.whole_pages {
             dictionary_reads += if repeated { page.levels.get() as usize } else { rows.iter().map(Range::len).sum() };
+            index_width = page.index_width.max(index_width);
         }
         if chunk.is_read_whole(page) {
             add("page", view.whole(), 1);
@@ -46,7 +47,16 @@ pub fn plan<A: PageAccess>(chunk: &Chunk, rows: &[Range<u64>], access: &A) -> Re
         view.runs(windows.into_iter().map(|window| window.bytes)).for_each(|run| add("values", run, rows.len()));
     }
     if let Some(dictionary) = chunk.dictionary.filter(|_| dictionary_reads > 0) {
-        add("dictionary", PageView::open(dictionary, access)?.whole(), dictionary_reads);
+        let view = PageView::open(dictionary, access)?;
+        if chunk.whole_pages {
+            add("dictionary", view.whole(), dictionary_reads);
+        } else {
+            // Writers widen the indices as the dictionary grows, so early pages cannot reach its end.
+            let reachable = 0..u64::from(dictionary.values.get()).min(1 << index_width.min(32)) as usize;
+            let windows = windows(&view, Width::of(chunk.column), std::slice::from_ref(&reachable));
+            let runs = view.runs(windows.into_iter().map(|window| window.bytes));
+            runs.for_each(|run| add("dictionary", run, dictionary_reads));
+        }
     }
     Ok(planned)
 }

@@ -8,7 +8,7 @@ use parquet::schema::types::ColumnDescPtr;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{PageError, PageInfo, STRIDE, codec_of, narrow, snappy, whole, zstd};
+use super::{PageError, PageInfo, STRIDE, codec_of, gzip, narrow, snappy, whole, zstd};
 use crate::wire::{Damage, checksum};
 
 /// A piece of a page. It starts, in both forms, where the one before it ends.
@@ -72,6 +72,8 @@ pub struct SegmentRun<'a> {
     /// Where it starts: stored, plain.
     start: (usize, usize),
     segments: &'a [Segment],
+    /// The plain offset at which decompressing stops.
+    stop: usize,
 }
 
 /// A segment's share of the stored bytes of its run.
@@ -95,7 +97,16 @@ pub(super) fn covering(segments: &[Segment], plain: Range<usize>) -> Range<usize
 impl<'a> SegmentRun<'a> {
     pub(super) fn new(page: &'a PageInfo, segments: &'a [Segment], indices: Range<usize>) -> Self {
         let start = segments[..indices.start].last().map_or((0, 0), Segment::end);
-        SegmentRun { page, start, segments: &segments[indices] }
+        let segments = &segments[indices];
+        SegmentRun { page, start, segments, stop: segments.last().map_or(start, Segment::end).1 }
+    }
+
+    /// The same, but with little after the plain offset `end` if its codec can stop inside a segment.
+    pub(super) fn needed_to(self, end: usize) -> Self {
+        match codec_of(self.page.codec) {
+            Ok(Compression::GZIP(_)) => SegmentRun { stop: end.next_multiple_of(STRIDE).min(self.stop), ..self },
+            _ => self,
+        }
     }
 
     fn end(&self) -> (usize, usize) {
@@ -114,7 +125,7 @@ impl<'a> SegmentRun<'a> {
 
     /// Its place in the page's plain form.
     pub fn plain_range(&self) -> Range<usize> {
-        self.start.1..self.end().1
+        self.start.1..self.stop
     }
 
     /// Whether `stored` are the bytes that were indexed.
@@ -132,6 +143,7 @@ impl<'a> SegmentRun<'a> {
         let plain: Bytes = match codec_of(self.page.codec)? {
             Compression::SNAPPY => snappy::decompress(pieces, len)?,
             Compression::ZSTD(_) => zstd::decompress(pieces, self.page.plain_len.get() as usize)?.into(),
+            Compression::GZIP(_) => gzip::decompress(stored.clone(), len, column)?,
             Compression::UNCOMPRESSED => stored.slice(stored.len().saturating_sub(len)..),
             _ => whole::parse(self.page, stored.clone(), column)?.buffer().clone(),
         };

@@ -100,13 +100,10 @@ impl ChunkSurvey {
 
     fn cut(&self, stored: &[u8], page: &mut Page) -> Result<Vec<Segment>, Damage> {
         let mut cutter = Cutter { stored, segments: Vec::new() };
-        let (body, uncompressed) = match page {
-            Page::DataPageV2 { buf, is_compressed: false, .. } => (buf, usize::MAX),
-            Page::DataPageV2 { buf, def_levels_byte_len: definition, rep_levels_byte_len: repetition, .. } => {
-                (buf, *definition as usize + *repetition as usize)
-            }
-            Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
-        };
+        let uncompressed = uncompressed_len(page);
+        let (Page::DataPage { buf: body, .. }
+        | Page::DataPageV2 { buf: body, .. }
+        | Page::DictionaryPage { buf: body, .. }) = page;
         if !self.has_seek_points() {
             cutter.cut(stored.len(), body.len(), 0);
             return Ok(cutter.segments);
@@ -168,6 +165,17 @@ impl ChunkSurvey {
         }
         let cost = cost + self.dictionary_cost * u64::from(info.has(USES_DICTIONARY));
         self.row_costs = self.row_costs.saturating_add(cost * u64::from(info.rows.get()));
+    }
+}
+
+/// How much of the start of a page's body no codec applies to, which may be more than it has.
+pub(super) fn uncompressed_len(page: &Page) -> usize {
+    match *page {
+        Page::DataPageV2 { is_compressed: false, .. } => usize::MAX,
+        Page::DataPageV2 { def_levels_byte_len, rep_levels_byte_len, .. } => {
+            def_levels_byte_len as usize + rep_levels_byte_len as usize
+        }
+        Page::DataPage { .. } | Page::DictionaryPage { .. } => 0,
     }
 }
 

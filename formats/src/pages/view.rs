@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::segments::covering;
-use super::{PageError, PageInfo, Segment, SegmentRun, ValueMark};
-use crate::wire::{Damage, records};
+use super::{PageError, PageInfo, SegmentRun, ValueMark};
+use crate::wire::Damage;
 
 /// The I/O behind a read of one column chunk.
 pub trait PageAccess {
@@ -52,35 +52,28 @@ impl<'a> PageView<'a> {
         Ok(PageView { info, map: access.map(info)?, loaded: Vec::new() })
     }
 
-    fn split_map(&self) -> (&[u8], &[u8]) {
-        self.map.split_at_checked(self.info.segments.get() as usize * size_of::<Segment>()).unwrap_or_default()
-    }
-
-    fn segments(&self) -> &[Segment] {
-        records(self.split_map().0).unwrap_or_default()
-    }
-
     pub fn marks(&self) -> &[ValueMark] {
-        records(self.split_map().1).unwrap_or_default()
+        self.info.split_map(&self.map).1
     }
 
     /// All of the page, header included.
     pub fn whole(&self) -> SegmentRun<'_> {
-        SegmentRun::new(self.info, self.segments(), 0..self.segments().len())
+        self.info.whole(&self.map)
     }
 
     /// The fewest runs that hold these plain ranges, which ascend.
     pub fn runs(&self, ranges: impl Iterator<Item = Range<usize>>) -> impl Iterator<Item = SegmentRun<'_>> {
-        let segments = self.segments();
-        let mut runs: Vec<Range<usize>> = Vec::new();
+        let (segments, _) = self.info.split_map(&self.map);
+        let (mut runs, mut end): (Vec<Range<usize>>, _) = (Vec::new(), 0);
         for range in ranges.filter(|range| !range.is_empty()) {
+            end = range.end.max(end);
             let mut run = covering(segments, range);
             while let Some(last) = runs.pop_if(|last| last.end > run.start) {
                 run = last.start.min(run.start)..last.end.max(run.end);
             }
             runs.push(run);
         }
-        runs.into_iter().map(move |run| SegmentRun::new(self.info, segments, run))
+        runs.into_iter().map(move |run| SegmentRun::new(self.info, segments, run).needed_to(end))
     }
 
     /// Makes these plain ranges, which ascend, available to [`bytes`](Self::bytes), in place of any others.

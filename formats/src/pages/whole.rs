@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::Encoding;
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{AsBytes, DataType};
@@ -52,8 +52,13 @@ impl PageReader for PageQueue {
 
 /// Parses and decompresses one stored page.
 pub(super) fn parse(page: &PageInfo, stored: Bytes, column: &ColumnDescPtr) -> Result<Page, PageError> {
+    parse_as(codec_of(page.codec)?, stored, column)
+}
+
+/// The same with any `codec`. With none, the page's body stays as it is stored.
+pub(super) fn parse_as(codec: Compression, stored: Bytes, column: &ColumnDescPtr) -> Result<Page, PageError> {
     let chunk = ColumnChunkMetaData::builder(column.clone())
-        .set_compression(codec_of(page.codec)?)
+        .set_compression(codec)
         .set_total_compressed_size(stored.len() as i64)
         .build()?;
     let page = SerializedPageReader::new(Arc::new(stored), &chunk, 0, None)?.get_next_page()?;
