@@ -136,6 +136,9 @@ fn a_failure_names_its_cause_and_remedy() {
     assert_mentions(&scratch.fail("query a --index idx --columns nope"), &["nope", "duration_ms"]);
 
     assert_has(&scratch.json("verify --index idx"), json!({"files": 2, "problems": []}));
+    scratch.tamper("data/b.parquet", b"cy", b"yc");
+    assert_mentions(&scratch.fail("verify --index idx"), &["b.parquet", "checksum", "--rebuild"]);
+    scratch.run("verify --index idx --quick");
     scratch.write_pairs("data/b.parquet", &[("cy", 1)]);
     for command in ["query cy", "verify", "verify --json"] {
         assert_mentions(&scratch.fail(&format!("{command} --index idx")), &["b.parquet", "needle index"]);

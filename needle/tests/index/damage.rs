@@ -115,6 +115,30 @@ fn f3_no_byte_changed_after_indexing_reaches_a_row() {
 }
 
 #[test]
+fn f3_verify_finds_every_change_that_a_lookup_would_though_size_and_time_are_kept() {
+    for seed in 0..4 {
+        let (lake, mut rng) = (Lake::new(), StdRng::seed_from_u64(seed));
+        write_random_file(&lake, &mut rng, &[7; 40]);
+        lake.refresh(&keyed_by("k"));
+        assert_eq!(lake.indexer().verify(&Silent).unwrap().problems, []);
+        let (file, mut caught) = (lake.path("data/f.parquet"), 0);
+        let good = fs::read(&file).unwrap();
+        for _ in 0..40 {
+            let mut flipped = good.clone();
+            *flipped.choose_mut(&mut rng).unwrap() ^= 0x10;
+            overwrite(&file, &flipped);
+            if lake.lookup("7", &Query::default()).is_err() {
+                let problems = lake.indexer().verify(&Silent).unwrap().problems;
+                assert!(matches!(&problems[..], [one] if one.path == "f.parquet" && one.reason.contains("--rebuild")));
+                assert_eq!(lake.indexer().verify_identities(&Silent).unwrap().problems, []);
+                caught += 1;
+            }
+        }
+        assert!(caught > 0);
+    }
+}
+
+#[test]
 fn f5_a_corrupt_file_fails_only_its_own_build_or_lookup() {
     let rounds = std::env::var("NEEDLE_TEST_ROUNDS").map_or(8, |rounds| rounds.parse().unwrap());
     let mut refused = 0;

@@ -73,12 +73,16 @@ impl Compact {
     }
 }
 
-/// Check every data file's identity and the index's checksums
+/// Check every data file against the index, and the index's own checksums
 #[derive(Args)]
 #[command(after_help = "Example:\n  needle verify --index idx")]
 pub struct Verify {
     #[command(flatten)]
     index: IndexFlag,
+
+    /// Read no data file: compare only sizes, times and ETags
+    #[arg(long)]
+    quick: bool,
 
     #[command(flatten)]
     output: OutputFlags,
@@ -89,7 +93,8 @@ impl Verify {
         let (stores, index) = self.index.locate()?;
         let indexer = Indexer::new(&stores, index);
         let _access = indexer.origin().ok().and_then(|origin| TableFlags::default().access(&stores, &origin));
-        let report = indexer.verify(&Bars::default())?;
+        let verify = if self.quick { Indexer::verify_identities } else { Indexer::verify };
+        let report = verify(&indexer, &Bars::default())?;
         self.output.report(&report, |report| {
             let checked =
                 format!("Checked {} and {}", count(report.files, "data file"), count(report.fragments, "fragment"));
@@ -100,7 +105,7 @@ impl Verify {
         })?;
         let Some(first) = report.problems.first() else { return Ok(()) };
         let found = count(report.problems.len() as u64, "problem");
-        bail!("found {found}, the first in {}; run `needle index` to bring the index up to date", first.path)
+        bail!("found {found}, the first in {}: {}", first.path, first.reason)
     }
 }
 
