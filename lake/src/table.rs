@@ -100,7 +100,18 @@ impl IcebergTable {
         Ok(manifests)
     }
 
-    fn list_changes(&self, previous: Option<&Checkpoint>) -> Result<Option<Listing>> {
+    /// Unless `previous` is to be `reused`, only the table's identity is taken from it.
+    fn list_from(&self, previous: Option<&Checkpoint>, reused: bool) -> Result<Option<Listing>> {
+        if let Some(latest) = self.latest() {
+            latest.deletes.release();
+        }
+        self.list_changes(previous, reused).map_err(|error| match error {
+            Error::Io { .. } => Error::Catalog(format!("cannot read the table: {error}")),
+            error => error,
+        })
+    }
+
+    fn list_changes(&self, previous: Option<&Checkpoint>, reused: bool) -> Result<Option<Listing>> {
         let loaded = self.catalog.load(&self.stores)?;
         let table = &loaded.metadata;
         let previous = previous.and_then(|checkpoint| State::decode(&checkpoint.state));
@@ -113,6 +124,7 @@ impl IcebergTable {
                 table.location()
             )));
         }
+        let previous = previous.filter(|_| reused);
         let snapshot = self.snapshot(table)?;
         let pinned = snapshot.filter(|_| self.spec.snapshot_id.is_some());
         let schema =
@@ -146,13 +158,11 @@ impl Origin for IcebergTable {
     }
 
     fn list(&self, previous: Option<&Checkpoint>) -> Result<Option<Listing>> {
-        if let Some(latest) = self.latest() {
-            latest.deletes.release();
-        }
-        self.list_changes(previous).map_err(|error| match error {
-            Error::Io { .. } => Error::Catalog(format!("cannot read the table: {error}")),
-            error => error,
-        })
+        self.list_from(previous, true)
+    }
+
+    fn list_anew(&self, previous: &Checkpoint) -> Result<Option<Listing>> {
+        self.list_from(Some(previous), false)
     }
 
     fn deleted_rows(&self, file: &ListedFile) -> Result<RoaringTreemap> {

@@ -18,6 +18,11 @@ pub trait Origin: Send + Sync {
     /// The files there are now, or `None` if nothing has changed since `previous`. Only tables can tell.
     fn list(&self, previous: Option<&Checkpoint>) -> Result<Option<Listing>>;
 
+    /// The files there are now, all read anew. `previous` serves only to refuse a table that has replaced that one.
+    fn list_anew(&self, _previous: &Checkpoint) -> Result<Option<Listing>> {
+        self.list(None)
+    }
+
     /// The positions of the deleted rows in a file of the latest listing.
     ///
     /// Called in parallel, and only for files that are being indexed.

@@ -69,9 +69,11 @@ fn a_table_that_was_dropped_and_created_again_is_an_error() {
     let (_folder, mut table) = new_table(usual_columns());
     let origin = open(&table.root, None);
     let checkpoint = list(&origin).checkpoint;
+    assert!(origin.list_anew(checkpoint.as_ref().unwrap()).unwrap().is_some());
     table.metadata["table-uuid"] = "00000000-0000-4000-8000-000000000002".into();
     table.publish();
     assert!(catalog_error(origin.list(checkpoint.as_ref())).contains("dropped"));
+    assert!(catalog_error(origin.list_anew(&checkpoint.unwrap())).contains("dropped"));
 }
 
 #[test]

@@ -172,12 +172,17 @@ impl Refresh<'_> {
             Err(Error::Damaged { .. }) => None,
             state => state?,
         };
-        let listing =
-            self.origin.list(state.map(|state| Checkpoint { snapshot: old.snapshot.clone(), state }).as_ref())?;
+        let Some(state) = state else { return self.origin.list(None) };
+        // Even a rebuild shows a table its checkpoint: the index's field ids mean nothing in another table.
+        let checkpoint = Checkpoint { snapshot: old.snapshot.clone(), state };
+        if self.options.rebuild {
+            return self.origin.list_anew(&checkpoint);
+        }
         let idle = fragments_are_sound && self.required.is_empty() && self.settings.agree_with(old)?;
-        // Even a rebuild shows a table its checkpoint first: the index's field ids mean nothing in another table.
-        let again = listing.is_none() && !idle || self.options.rebuild && old.state.is_some();
-        if again { self.origin.list(None) } else { Ok(listing) }
+        match self.origin.list(Some(&checkpoint))? {
+            None if !idle => self.origin.list_anew(&checkpoint),
+            listing => Ok(listing),
+        }
     }
 
     /// The registry that serves `listing`, once the fragments that it needs are written.
@@ -199,6 +204,9 @@ impl Refresh<'_> {
         let mut survey = indexer.survey(listing, fragments, &binding, tolerance, self.progress)?;
         survey.check_key_types(&listing.columns, &named)?;
         let table = resolve(survey.fields(&listing.columns), binding, &named, settings, options.rebuild, old)?;
+        if let Some(old) = old.filter(|_| !options.rebuild) {
+            survey.check_columns_are_kept(&old.table, &table)?;
+        }
         if old.is_some_and(|old| !self.forgotten.is_empty() && !table.keeps_hashes_of(&old.table)) {
             return Err(Error::Settings(
                 "the key's columns or types have changed, so forgotten keys would show again; \

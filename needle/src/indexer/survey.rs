@@ -3,11 +3,12 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
-use arrow::datatypes::Fields;
+use arrow::datatypes::{Field, Fields};
 use bytes::Bytes;
 use formats::file::ColumnId;
 use formats::key::KeyForm;
 use formats::schema::{Binding, ColumnPath, FileSchema, Projection, unify};
+use formats::time::is_timestamp;
 use formats::wire::checksum;
 use rayon::prelude::*;
 
@@ -258,6 +259,27 @@ impl Survey<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Fails if a file's type for the default time or sum column of the `old` table would leave the `new` one without.
+    pub fn check_columns_are_kept(&self, old: &Table, new: &Table) -> Result<()> {
+        let check = |role: &str, lost: Option<&ColumnPath>, fits: fn(&Field) -> bool| {
+            let Some(column) = lost else { return Ok(()) };
+            let misfit = self.one_of_each_schema(true).find_map(|file| {
+                let fields = self.fields_of(file);
+                let field = column.follow(fields)?.field(fields)?;
+                (!fits(field) && !field.data_type().is_null()).then(|| (field.data_type(), &file.listed.path))
+            });
+            let Some((kind, path)) = misfit else { return Ok(()) };
+            Err(Error::Settings(format!(
+                "the {role} column \"{column}\" is {kind} in {path}; rewrite or remove that file, \
+                 or pass --rebuild to go on with no {role} column"
+            )))
+        };
+        let time = old.time.as_ref().filter(|_| new.time.is_none()).map(|time| &time.column);
+        let sum = old.sum.as_ref().filter(|_| new.sum.is_none()).map(|sum| &sum.column);
+        check("time", time, is_timestamp)?;
+        check("sum", sum, |field| field.data_type().is_numeric())
     }
 
     /// Whether `file` has every column of the primary key, stored or constant.

@@ -234,3 +234,19 @@ fn an_index_inside_its_data_takes_the_folder_above_it_only_if_the_files_are_ther
     let snapshot = Index::open(&lake.text("archive/_index")).unwrap().snapshot();
     assert_eq!(ns(&snapshot.lookup(&["x"], &Query::default(), &Default::default()).unwrap()), [0]);
 }
+
+#[test]
+fn a_file_that_would_take_a_default_column_away_is_refused_by_name() {
+    for (name, good) in [("timestamp", times([Some(5)])), ("duration_ms", numbers([5]))] {
+        let lake = Lake::new();
+        lake.write("a.parquet", [("k", texts(["x"])), ("n", numbers([0])), (name, good)]);
+        lake.refresh(&keyed_by("k"));
+        lake.write("b.parquet", [("k", texts(["x"])), ("n", numbers([1])), (name, texts(["noon"]))]);
+        let refusal = lake.try_refresh(&keyed_by("k"), &RefreshOptions::default()).unwrap_err().to_string();
+        assert!([name, "b.parquet", "--rebuild"].iter().all(|word| refusal.contains(word)), "{refusal}");
+        assert_eq!(lake.ns("x"), [0]);
+        lake.try_refresh(&keyed_by("k"), &RefreshOptions { rebuild: true, ..RefreshOptions::default() }).unwrap();
+        assert!(!lake.refresh(&keyed_by("k")).changed);
+        assert_eq!(lake.ns("x"), [0, 1]);
+    }
+}

@@ -110,3 +110,40 @@ fn deleted_rows_are_in_no_answer_or_count() {
         assert_eq!(ns(&answer), left);
     }
 }
+
+/// A folder with a checkpoint, as a table has, that notes how it is listed.
+struct Noted(needle::folder::Folder, std::sync::mpsc::Sender<&'static str>);
+
+impl Noted {
+    fn listing(&self, how: &'static str) -> needle::Result<Option<Listing>> {
+        self.1.send(how).unwrap();
+        let checkpoint = Some(Checkpoint { snapshot: None, state: "state".into() });
+        Ok(self.0.list(None)?.map(|listing| Listing { checkpoint, ..listing }))
+    }
+}
+
+impl Origin for Noted {
+    fn spec(&self) -> OriginSpec {
+        self.0.spec()
+    }
+
+    fn list(&self, previous: Option<&Checkpoint>) -> needle::Result<Option<Listing>> {
+        self.listing(if previous.is_some() { "changes" } else { "first" })
+    }
+
+    fn list_anew(&self, _: &Checkpoint) -> needle::Result<Option<Listing>> {
+        self.listing("anew")
+    }
+}
+
+#[test]
+fn a_rebuild_lists_its_origin_once() {
+    let (lake, (sender, listings)) = (Lake::new(), std::sync::mpsc::channel());
+    lake.write_keys("a.parquet", "x", 0);
+    let origin = Noted(lake.origin(), sender);
+    for rebuild in [false, false, true] {
+        let options = needle::RefreshOptions { rebuild, ..Default::default() };
+        lake.indexer().refresh(&origin, &keyed_by("k"), &options, &Silent).unwrap();
+    }
+    assert_eq!(listings.try_iter().collect::<Vec<_>>(), ["first", "changes", "anew"]);
+}

@@ -253,6 +253,10 @@ impl Origin for TimedOrigin {
         Ok(listing)
     }
 
+    fn list_anew(&self, previous: &Checkpoint) -> needle::Result<Option<Listing>> {
+        self.origin.list_anew(previous)
+    }
+
     fn deleted_rows(&self, file: &ListedFile) -> needle::Result<RoaringTreemap> {
         self.origin.deleted_rows(file)
     }
