@@ -1,5 +1,7 @@
 //! The columns of `events` and `traces`.
 
+use std::borrow::Cow;
+
 use super::config::FieldType::{self, Datetime, Json, Long, Text};
 use super::config::{DocMapping, FieldMapping, IndexConfig, Mode};
 
@@ -81,6 +83,14 @@ impl Layout {
         }
     }
 
+    /// The places of the columns in which hex is stored in lower case.
+    pub(super) fn ids(self) -> &'static [usize] {
+        match self {
+            Layout::Events => &[event::TRACE_ID, event::SPAN_ID],
+            Layout::Traces => &[span::TRACE_ID, span::SPAN_ID, span::PARENT_SPAN_ID],
+        }
+    }
+
     fn config(self, index_id: &str, searched: usize) -> IndexConfig {
         let columns = self.columns();
         let field = |&(name, kind): &(&str, FieldType)| FieldMapping {
@@ -98,6 +108,21 @@ impl Layout {
             key_fields: vec!["trace_id".to_owned()],
         };
         IndexConfig { index_id: index_id.to_owned(), doc_mapping, retention: None, index_at_flush: None }
+    }
+}
+
+#[inline]
+pub(super) fn is_hex(id: &[u8]) -> bool {
+    id.iter().fold(true, |hex, byte| hex & byte.is_ascii_hexdigit())
+}
+
+impl DocMapping {
+    /// What a row holds if `key` was sent for the key field `by`, which defaults to the first.
+    pub fn as_stored<'a>(&self, by: Option<&str>, key: &'a str) -> Cow<'a, str> {
+        let field = by.or(self.key_fields.first().map(String::as_str));
+        let holds_ids = |layout: Layout| layout.ids().iter().any(|id| Some(layout.columns()[*id].0) == field);
+        let is_id = is_hex(key.as_bytes()) && Layout::of(self).is_some_and(holds_ids);
+        if is_id { key.to_ascii_lowercase().into() } else { key.into() }
     }
 }
 

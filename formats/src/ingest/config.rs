@@ -164,8 +164,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl IndexConfig {
-    /// Reads and validates a request's body.
+    /// Reads and validates the body of a request for a new index.
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
+        let config = Self::parse_update(json)?;
+        config.doc_mapping.check_new_names(0).map(|()| config)
+    }
+
+    /// The same for a request to change one, which must also pass [`check_update`](Self::check_update).
+    pub fn parse_update(json: &[u8]) -> Result<Self, ConfigError> {
         let config: IndexConfig = from_json(json)?;
         check_index_id(&config.index_id)?;
         config.doc_mapping.check()?;
@@ -194,6 +200,7 @@ impl IndexConfig {
         for field in fields {
             require!(!field.required, "the new field {:?} must be optional, as stored rows lack it", field.name);
         }
+        new.check_new_names(old.field_mappings.len())?;
         require!(
             !self.is_built_in() || new.key_fields.first() == old.key_fields.first(),
             "trace_id must stay the first of the key_fields of {id}"
@@ -226,6 +233,21 @@ impl DocMapping {
         self.check_list("tag_fields", &self.tag_fields, None)?;
         self.check_list("default_search_fields", &self.default_search_fields, Some(&[FieldType::Text]))?;
         self.check_list("key_fields", &self.key_fields, Some(&[FieldType::Text, FieldType::Long]))
+    }
+
+    /// Checks the names of the fields after the first `stored`, which may be older than this rule.
+    pub(super) fn check_new_names(&self, stored: usize) -> Result<(), ConfigError> {
+        let names = self.field_mappings.iter().map(|field| field.name.as_str());
+        for (place, name) in names.clone().enumerate().skip(stored) {
+            let mut others = names.clone().take(place).chain([ATTRIBUTES]);
+            if let Some(other) = others.find(|other| other.eq_ignore_ascii_case(name)) {
+                return Err(ConfigError(format!(
+                    "{name:?} and {other:?} differ only by case, which Spark and other readers cannot tell apart; \
+                     choose another field name"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn check_list(&self, list: &str, names: &[String], kinds: Option<&[FieldType]>) -> Result<(), ConfigError> {

@@ -99,7 +99,7 @@ impl<'a> Documents<'a> {
         match mapping.layout {
             Some(Layout::Events) => self.complete_event(document)?,
             Some(Layout::Traces) => {
-                self.complete_built_in(span::TIMESTAMP_NS, &[span::TRACE_ID, span::SPAN_ID, span::PARENT_SPAN_ID])?;
+                self.complete_built_in(span::TIMESTAMP_NS)?;
                 self.rows.or_set(span::SERVICE, Value::Text(b"unknown"))?;
             }
             None => {}
@@ -121,11 +121,11 @@ impl<'a> Documents<'a> {
             let raw = self.take(b"message", |_| true).unwrap_or(Value::Text(document));
             self.rows.set_any(event::RAW, raw)?;
         }
-        self.complete_built_in(event::TIMESTAMP_NS, &[event::TRACE_ID, event::SPAN_ID])
+        self.complete_built_in(event::TIMESTAMP_NS)
     }
 
-    fn complete_built_in(&mut self, exact_time: usize, ids: &[usize]) -> Result<(), Rejection> {
-        ids.iter().for_each(|id| self.rows.normalize_id(*id));
+    fn complete_built_in(&mut self, exact_time: usize) -> Result<(), Rejection> {
+        self.rows.normalize_ids();
         self.rows.or_set(exact_time, self.rows.time().unix_nanos().map_or(Value::Null, Value::Long))
     }
 

@@ -13,6 +13,7 @@ use arrow::buffer::{Buffer, OffsetBuffer, ScalarBuffer};
 use arrow::error::ArrowError;
 
 use super::RequestError;
+use super::built_in::{Layout, is_hex};
 use super::config::{FieldType, Mode};
 use super::mapping::Mapping;
 use super::number::parse_long;
@@ -173,13 +174,15 @@ impl<'m> Rows<'m> {
         if self.has(place) { Ok(()) } else { self.set(place, value) }
     }
 
-    /// Makes the text at `place` null if it is empty, and lower case if it is hex.
-    pub fn normalize_id(&mut self, place: usize) {
-        let column = &mut self.columns[place];
-        let id = &mut column.bytes[column.start..];
-        column.filled = !id.is_empty();
-        if id.iter().fold(true, |hex, byte| hex & byte.is_ascii_hexdigit()) {
-            id.make_ascii_lowercase();
+    /// Makes each id of a built-in table null if it is empty, and lower case if it is hex.
+    pub fn normalize_ids(&mut self) {
+        for place in self.mapping.layout.map_or(&[][..], Layout::ids) {
+            let column = &mut self.columns[*place];
+            let id = &mut column.bytes[column.start..];
+            column.filled = !id.is_empty();
+            if is_hex(id) {
+                id.make_ascii_lowercase();
+            }
         }
     }
 

@@ -37,6 +37,7 @@ impl Template {
             );
         }
         template.doc_mapping.check()?;
+        template.doc_mapping.check_new_names(0)?;
         template.retention.iter().try_for_each(Retention::check)?;
         Ok(template)
     }

@@ -1,5 +1,6 @@
 //! What the lookup port serves: the indexes that it was given, or a lake's tables.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -143,16 +144,26 @@ impl Version {
         on_rows!(self, rows => rows.version())
     }
 
+    /// The keys as rows hold them. A lake stores ids in lower case, however they were sent.
+    fn keys<'a>(&self, lookup: &'a Lookup) -> Vec<Cow<'a, str>> {
+        let as_stored = |key: &'a String| match self {
+            Version::Listed(..) => Cow::from(key),
+            #[cfg(feature = "lake")]
+            Version::Table(view) => view.config().doc_mapping.as_stored(lookup.query.by.as_deref(), key),
+        };
+        lookup.keys.iter().map(as_stored).collect()
+    }
+
     pub fn lookup(&self, lookup: &Lookup, control: &Control) -> needle::Result<Answer> {
-        on_rows!(self, rows => rows.lookup(&lookup.keys, &lookup.query, control))
+        on_rows!(self, rows => rows.lookup(&self.keys(lookup), &lookup.query, control))
     }
 
     pub fn lookup_if_quick(&self, lookup: &Lookup, control: &Control) -> needle::Result<Option<Answer>> {
-        on_rows!(self, rows => rows.lookup_if_quick(&lookup.keys, &lookup.query, control))
+        on_rows!(self, rows => rows.lookup_if_quick(&self.keys(lookup), &lookup.query, control))
     }
 
     pub fn explain(&self, lookup: &Lookup, control: &Control) -> needle::Result<Explanation> {
-        on_rows!(self, rows => rows.explain(&lookup.keys[0], &lookup.query, control))
+        on_rows!(self, rows => rows.explain(&self.keys(lookup)[0], &lookup.query, control))
     }
 
     pub async fn stats(self) -> Result<Stats, ApiError> {

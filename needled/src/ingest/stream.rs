@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use bytes::Bytes;
 use formats::json::{JsonOptions, RowWriter, write_string};
 use http::HeaderValue;
@@ -156,6 +157,7 @@ impl Events {
             }
             let Some((index, rows)) = queue.batches.front().cloned() else { break };
             drop(queue);
+            let rows = without_name_clash(rows)?;
             let writer = RowWriter::new(&rows, JsonOptions::default()).ok()?;
             let mut sent = 0;
             while sent < rows.num_rows() && chunk.len() < CHUNK_BYTES {
@@ -171,6 +173,14 @@ impl Events {
         }
         Some(chunk)
     }
+}
+
+/// An event's `_index` is its table, so a field of that name gets one that no field can have.
+fn without_name_clash(rows: RecordBatch) -> Option<RecordBatch> {
+    let Some((place, field)) = rows.schema_ref().fields().find("_index") else { return Some(rows) };
+    let mut fields = rows.schema_ref().fields().to_vec();
+    fields[place] = Arc::new((**field).clone().with_name("field._index"));
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), rows.columns().to_vec()).ok()
 }
 
 #[cfg(test)]
@@ -214,6 +224,15 @@ mod tests {
         assert_eq!(quick.listener.queue.lock().bytes, 0);
         drop((quick, slow));
         assert!(!stream.has_listeners(&Tenant::default()));
+    }
+
+    #[tokio::test]
+    async fn a_field_called_index_does_not_hide_the_table() {
+        let stream = Stream::new(CancellationToken::new());
+        let mut events = stream.listen(Tenant::default());
+        let column: ArrayRef = Arc::new(Int64Array::from(vec![7]));
+        stream.publish(&Tenant::default(), "logs", RecordBatch::try_from_iter([("_index", column)]).unwrap());
+        assert_eq!(ready(&mut events).0, "data: {\"_index\":\"logs\",\"field._index\":7}\n\n");
     }
 
     #[tokio::test]

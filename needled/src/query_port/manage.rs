@@ -23,7 +23,7 @@ pub async fn index(port: &QueryPort, call: Call) -> Result<Response, QueryError>
         let id = &call.param("id");
         match call.head.method {
             Method::PUT => {
-                let config = IndexConfig::parse(&call.body)?;
+                let config = IndexConfig::parse_update(&call.body)?;
                 lake.view(tenant, id)?.config().check_update(&config)?;
                 lake.update_index(tenant, config.clone())?;
                 Ok(json(StatusCode::OK, &config))

@@ -73,3 +73,18 @@ fn a_malformed_export_makes_no_index() {
     assert_eq!(export(logs(json!([{"traceId": TRACE}])).to_string()), [200, 200]);
     assert_eq!((lake.rows("app", TRACE).len(), lake.rows("events", TRACE).len()), (1, 0));
 }
+
+#[test]
+fn an_id_sent_in_upper_case_is_found_as_it_was_sent() {
+    let scratch = scratch_with(&[]);
+    let (lake, upper) = (Lake::start(&scratch), TRACE.to_uppercase());
+    assert_eq!(
+        lake.ingest.send("POST /events/_doc?commit=force", &[], json!({"trace_id": upper}).to_string()).status,
+        201
+    );
+    let export = json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [{"traceId": upper}]}]}]});
+    assert_eq!(lake.ingest.send("POST /v1/logs", &[JSON], export.to_string()).status, 200);
+    let rows = lake.rows("events", &upper);
+    assert_eq!(rows.iter().map(|row| &row["trace_id"]).collect::<Vec<_>>(), [TRACE; 2]);
+    assert_eq!(rows, lake.rows("events", TRACE));
+}

@@ -303,6 +303,10 @@ impl<'a> Records<'a> {
             Err(Fault::Record(rejection)) => Err(rejection),
             Err(Fault::Request(error)) => return Err(error),
         };
+        // In the other signal's table, an attribute may have filled an id.
+        if self.first_open_field == 0 {
+            self.rows.normalize_ids();
+        }
         if let Err(rejection) = self.rows.close(filled) {
             if self.rejected == 0 {
                 self.first_reason = format!("record {}: {}", self.ordinal, rejection.reason());

@@ -45,6 +45,8 @@ fn a_broken_rule_is_named() {
         ("/doc_mapping/field_mappings/0/required", json!(false), "required"),
         ("/doc_mapping/field_mappings/1/name", json!("at"), "twice"),
         ("/doc_mapping/field_mappings/1/name", json!("attributes"), "unmapped"),
+        ("/doc_mapping/field_mappings/1/name", json!("AT"), "only by case"),
+        ("/doc_mapping/field_mappings/1/name", json!("Attributes"), "only by case"),
         ("/doc_mapping/field_mappings/1/name", json!("a.b"), "not a field name"),
         ("/doc_mapping/field_mappings/1/name", json!("1a"), "not a field name"),
         ("/doc_mapping/field_mappings/1/name", json!(""), "not a field name"),
@@ -62,6 +64,34 @@ fn a_broken_rule_is_named() {
     let wide = |count| config(&(1..count).map(|n| format!("f{n}:long ")).collect::<String>(), "dynamic");
     assert!(parse(&wide(256)).is_ok() && parse(&wide(257)).is_err());
     assert!(check_index_id(&"a".repeat(128)).is_ok());
+}
+
+#[test]
+fn stored_names_that_differ_by_case_stay_usable_but_no_more_are_taken() {
+    let read = |fields| IndexConfig::parse_update(config(fields, "dynamic").to_string().as_bytes()).unwrap();
+    let stored = read("id:text ID:text");
+    assert_eq!(prepared(&stored).schema().fields().len(), 4);
+    assert_eq!(stored.check_update(&read("id:text ID:text n:long")), Ok(()));
+    assert!(stored.check_update(&read("id:text ID:text Id:long")).unwrap_err().to_string().contains("only by case"));
+    let template =
+        json!({"template_id": "t", "index_id_patterns": ["*"], "priority": 0, "doc_mapping": stored.doc_mapping});
+    assert!(Template::parse("t", template.to_string().as_bytes()).unwrap_err().to_string().contains("only by case"));
+}
+
+#[test]
+fn only_hex_in_an_id_column_of_a_built_in_table_is_looked_up_in_lower_case() {
+    let (events, traces) = (IndexConfig::events("e").doc_mapping, IndexConfig::traces().doc_mapping);
+    let managed = parse(&config("trace_id:text", "dynamic")).unwrap().doc_mapping;
+    let cases = [
+        (&events, None, "0aBC", "0abc"),
+        (&traces, Some("parent_span_id"), "0aBC", "0abc"),
+        (&events, None, "Req-1", "Req-1"),
+        (&events, Some("host"), "DB1", "DB1"),
+        (&managed, Some("trace_id"), "0aBC", "0aBC"),
+    ];
+    for (mapping, by, key, stored) in cases {
+        assert_eq!(mapping.as_stored(by, key), stored);
+    }
 }
 
 #[test]

@@ -187,3 +187,9 @@ fn f21_a_large_resource_cannot_be_repeated_without_bound() {
     let attributes = counted(1, &counted(2, &counted(2, &counted(6, b"").repeat(70_000))));
     assert!(otlp::read(Signal::Logs, Encoding::Protobuf, &attributes, &events(), &batching()).is_err());
 }
+
+#[test]
+fn an_attribute_that_fills_an_id_of_the_other_table_is_made_lower_case() {
+    let records = json!([{"attributes": attributes(json!({"parent_span_id": "00AB"}))}]);
+    assert_eq!(logs(&prepared(&IndexConfig::traces()), json!({}), records).0[0]["parent_span_id"], "00ab");
+}
