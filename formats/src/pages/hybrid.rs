@@ -150,7 +150,7 @@ impl<'a> Hybrid<'a> {
 
 /// Up to 56 bits from bit `at`.
 #[inline]
-fn unpack(bytes: &[u8], at: usize, width: usize) -> u64 {
+pub fn unpack(bytes: &[u8], at: usize, width: usize) -> u64 {
     let from = bytes.get(at / 8..).unwrap_or_default();
     let word = match from.first_chunk() {
         Some(word) => u64::from_le_bytes(*word),

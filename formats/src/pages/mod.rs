@@ -73,7 +73,7 @@ pub struct PageInfo {
     definition: [U32; 2],
     values_start: U32,
     plain_len: U32,
-    /// Its segments, then its value marks.
+    /// Its segments, then its value marks, then its stops.
     map: Span,
     segments: U32,
     codec: u8,

@@ -8,6 +8,7 @@ use parquet::schema::types::ColumnDescPtr;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::zstd::Stop;
 use super::{PageError, PageInfo, STRIDE, codec_of, gzip, narrow, snappy, whole, zstd};
 use crate::wire::{Damage, checksum};
 
@@ -29,6 +30,7 @@ const VERBATIM: u32 = u32::MAX;
 pub(super) struct Cutter<'a> {
     pub stored: &'a [u8],
     pub segments: Vec<Segment>,
+    pub stops: Vec<Stop>,
 }
 
 impl Cutter<'_> {
@@ -72,8 +74,9 @@ pub struct SegmentRun<'a> {
     /// Where it starts: stored, plain.
     start: (usize, usize),
     segments: &'a [Segment],
-    /// The plain offset at which decompressing stops.
-    stop: usize,
+    /// Where decompressing ends, which may be inside the last segment.
+    plain_end: usize,
+    stop: Option<&'a Stop>,
 }
 
 /// A segment's share of the stored bytes of its run.
@@ -98,15 +101,16 @@ impl<'a> SegmentRun<'a> {
     pub(super) fn new(page: &'a PageInfo, segments: &'a [Segment], indices: Range<usize>) -> Self {
         let start = segments[..indices.start].last().map_or((0, 0), Segment::end);
         let segments = &segments[indices];
-        SegmentRun { page, start, segments, stop: segments.last().map_or(start, Segment::end).1 }
+        SegmentRun { page, start, segments, plain_end: segments.last().map_or(start, Segment::end).1, stop: None }
     }
 
-    /// The same, but with little after the plain offset `end` if its codec can stop inside a segment.
-    pub(super) fn needed_to(self, end: usize) -> Self {
-        match codec_of(self.page.codec) {
-            Ok(Compression::GZIP(_)) => SegmentRun { stop: end.next_multiple_of(STRIDE).min(self.stop), ..self },
-            _ => self,
-        }
+    /// The same, but with little after the plain offset `end` if it can end inside a segment: anywhere in
+    /// gzip, and at the page's `stops` in Zstandard.
+    pub(super) fn needed_to(self, end: usize, stops: &'a [Stop]) -> Self {
+        let plain_end = end.next_multiple_of(STRIDE);
+        let stop = stops.get(plain_end / STRIDE).filter(|stop| stop.is_inside_block());
+        let can_end = stop.is_some() || matches!(codec_of(self.page.codec), Ok(Compression::GZIP(_)));
+        if can_end && plain_end < self.plain_end { SegmentRun { plain_end, stop, ..self } } else { self }
     }
 
     fn end(&self) -> (usize, usize) {
@@ -125,7 +129,7 @@ impl<'a> SegmentRun<'a> {
 
     /// Its place in the page's plain form.
     pub fn plain_range(&self) -> Range<usize> {
-        self.start.1..self.stop
+        self.start.1..self.plain_end
     }
 
     /// Whether `stored` are the bytes that were indexed.
@@ -142,7 +146,17 @@ impl<'a> SegmentRun<'a> {
         });
         let plain: Bytes = match codec_of(self.page.codec)? {
             Compression::SNAPPY => snappy::decompress(pieces, len)?,
-            Compression::ZSTD(_) => zstd::decompress(pieces, self.page.plain_len.get() as usize)?.into(),
+            Compression::ZSTD(_) => {
+                let (mut levels, mut frames_start) = (Vec::new(), stored.len());
+                pieces.for_each(|piece| match piece {
+                    Piece::Verbatim(bytes) => levels.extend_from_slice(bytes),
+                    Piece::Compressed(bytes) => frames_start -= bytes.len(),
+                });
+                let page_len = self.page.plain_len.get() as usize;
+                let mut plain = zstd::decompress(&levels, &stored[frames_start..], page_len, self.stop)?;
+                plain.truncate(len);
+                plain.into()
+            }
             Compression::GZIP(_) => gzip::decompress(stored.clone(), len, column)?,
             Compression::UNCOMPRESSED => stored.slice(stored.len().saturating_sub(len)..),
             _ => whole::parse(self.page, stored.clone(), column)?.buffer().clone(),

@@ -53,7 +53,7 @@ impl ChunkSurvey {
 
     /// Maps the next page, whose `stored` bytes are at `offset` in the file, and returns it decompressed.
     pub fn add(&mut self, offset: u64, stored: &[u8], mut page: Page) -> Result<Page, PageError> {
-        let segments = self.cut(stored, &mut page)?;
+        let Cutter { segments, stops, .. } = self.cut(stored, &mut page)?;
         let mut info = PageInfo {
             offset: offset.into(),
             plain_len: narrow(page.buffer().len()),
@@ -78,7 +78,7 @@ impl ChunkSurvey {
         }
         self.add_cost(&info, &segments);
         if info.has(IS_DICTIONARY) || info.rows > 0 {
-            self.pages.push((info, [segments.as_bytes(), marks.as_bytes()].concat()));
+            self.pages.push((info, [segments.as_bytes(), marks.as_bytes(), stops.as_bytes()].concat()));
         }
         Ok(page)
     }
@@ -98,20 +98,20 @@ impl ChunkSurvey {
         Span::append(table.as_bytes(), layout)
     }
 
-    fn cut(&self, stored: &[u8], page: &mut Page) -> Result<Vec<Segment>, Damage> {
-        let mut cutter = Cutter { stored, segments: Vec::new() };
+    fn cut<'a>(&self, stored: &'a [u8], page: &mut Page) -> Result<Cutter<'a>, Damage> {
+        let mut cutter = Cutter { stored, segments: Vec::new(), stops: Vec::new() };
         let uncompressed = uncompressed_len(page);
         let (Page::DataPage { buf: body, .. }
         | Page::DataPageV2 { buf: body, .. }
         | Page::DictionaryPage { buf: body, .. }) = page;
         if !self.has_seek_points() {
             cutter.cut(stored.len(), body.len(), 0);
-            return Ok(cutter.segments);
+            return Ok(cutter);
         }
         let body_start = stored.len() - body.len();
         if self.codec == Compression::UNCOMPRESSED || uncompressed >= body.len() {
             cutter.cut_verbatim(body_start..stored.len());
-            return Ok(cutter.segments);
+            return Ok(cutter);
         }
         let (start, plain_len) = (body_start + uncompressed, claimed_plain_len(stored)?);
         cutter.cut_verbatim(body_start..start);
@@ -129,7 +129,7 @@ impl ChunkSurvey {
             return Err(Damage("a page decompresses to another size than it claims"));
         }
         *body = plain;
-        Ok(cutter.segments)
+        Ok(cutter)
     }
 
     fn count_rows(&mut self, plain: &[u8], info: &mut PageInfo) -> Result<(), Damage> {

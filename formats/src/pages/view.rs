@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use zerocopy::IntoBytes;
 
 use super::segments::covering;
+use super::zstd::Stop;
 use super::{PageError, PageInfo, SegmentRun, ValueMark};
-use crate::wire::Damage;
+use crate::wire::{Damage, records};
 
 /// The I/O behind a read of one column chunk.
 pub trait PageAccess {
@@ -63,7 +65,9 @@ impl<'a> PageView<'a> {
 
     /// The fewest runs that hold these plain ranges, which ascend.
     pub fn runs(&self, ranges: impl Iterator<Item = Range<usize>>) -> impl Iterator<Item = SegmentRun<'_>> {
-        let (segments, _) = self.info.split_map(&self.map);
+        let (segments, marks) = self.info.split_map(&self.map);
+        let stops = &marks[marks.partition_point(|mark| mark.value < Stop::TAG)..];
+        let stops = records(stops.as_bytes()).unwrap_or_default();
         let (mut runs, mut end): (Vec<Range<usize>>, _) = (Vec::new(), 0);
         for range in ranges.filter(|range| !range.is_empty()) {
             end = range.end.max(end);
@@ -73,7 +77,7 @@ impl<'a> PageView<'a> {
             }
             runs.push(run);
         }
-        runs.into_iter().map(move |run| SegmentRun::new(self.info, segments, run).needed_to(end))
+        runs.into_iter().map(move |run| SegmentRun::new(self.info, segments, run).needed_to(end, stops))
     }
 
     /// Makes these plain ranges, which ascend, available to [`bytes`](Self::bytes), in place of any others.

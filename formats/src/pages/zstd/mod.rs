@@ -1,12 +1,18 @@
 //! Stopping early in Zstandard.
 //!
-//! Every block of a frame may need all those before it, so a read always starts at the first. It can end after any.
+//! Every block of a frame may need all those before it, so a read always starts at the first. It can end after any,
+//! or at a [`Stop`] inside one.
+
+mod block;
+mod stops;
+mod tables;
 
 use std::cell::RefCell;
 
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
-use super::segments::{Cutter, Piece};
+pub use self::stops::Stop;
+use super::segments::Cutter;
 use crate::wire::Damage;
 
 const INVALID: Damage = Damage("invalid Zstandard data");
@@ -48,20 +54,23 @@ pub(super) fn cut(cutter: &mut Cutter, start: usize, levels: &[u8], plain_len: u
         }
         if wanted == 0 { Ok(()) } else { Err(INVALID) }
     })?;
+    let stops = stops::find(&stored[start..], levels.len(), plain.len());
+    cutter.stops = stops.filter(|stops| stops.iter().any(Stop::is_inside_block)).unwrap_or_default();
     Ok(plain)
 }
 
-/// Decompresses a run of segments of a page of `plain_len` bytes.
-pub(super) fn decompress<'a>(pieces: impl Iterator<Item = Piece<'a>>, plain_len: usize) -> Result<Vec<u8>, Damage> {
+/// Decompresses the start of the `frames` of a page of `plain_len` bytes, after its `levels`.
+///
+/// What follows the bytes that a `stop` gives is no part of the page.
+pub(super) fn decompress(
+    levels: &[u8],
+    frames: &[u8],
+    plain_len: usize,
+    stop: Option<&Stop>,
+) -> Result<Vec<u8>, Damage> {
+    let (whole, last) = stop.map_or(Some((frames, Vec::new())), |stop| stop.shorten(frames)).ok_or(INVALID)?;
     let mut plain = Vec::with_capacity(plain_len);
-    with_decoder(|decoder| {
-        for piece in pieces {
-            match piece {
-                Piece::Verbatim(bytes) => plain.extend_from_slice(bytes),
-                Piece::Compressed(bytes) => _ = feed(decoder, bytes, &mut plain)?,
-            }
-        }
-        Ok(())
-    })?;
+    plain.extend_from_slice(levels);
+    with_decoder(|decoder| feed(decoder, whole, &mut plain).and_then(|_| feed(decoder, &last, &mut plain)))?;
     Ok(plain)
 }
