@@ -52,8 +52,7 @@ impl DataFiles<'_> {
     }
 
     fn write_file(&self, day: Option<i32>, rows: &[Row], staged: &mut Staged) -> Result<DataFile> {
-        let failed = |error| Error::io(self.table, io::Error::other(error));
-        let gather = |rows: &&[Row]| time_order::gather(self.batches, rows).map_err(failed);
+        let gather = |rows: &&[Row]| Ok(time_order::stretches(self.batches, rows));
         let file = NewFile { table: self.table, shape: self.shape, day, level: Level::default() };
         file.write(staged, |writer| self.encoders.install(|| writer.write_row_groups(&self.row_groups(rows), gather)))
     }

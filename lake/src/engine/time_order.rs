@@ -1,13 +1,15 @@
 //! Putting buffered rows in time order. Logs mostly come in order, and stretches that did are not copied.
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::interleave_record_batch;
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::datatypes::TimestampMicrosecondType;
 use arrow::error::ArrowError;
+use needle::write::Stretch;
 
 pub(super) const DAY_MICROS: i64 = 86_400_000_000;
-/// A stretch this long is written from where it is.
+/// This many successive rows of one batch are a stretch of their own.
 const LONG_RUN: usize = 256;
+/// A column of this many rows is copied at a time, which stays in the processor's cache until it is encoded.
+const COPIED_ROWS: usize = 8192;
 
 /// A row among some batches.
 #[derive(Clone, Copy)]
@@ -29,7 +31,10 @@ pub(super) fn sorted(batches: &[&RecordBatch], time: usize) -> Vec<Row> {
     let mut rows = Vec::with_capacity(batches.iter().map(|batch| batch.num_rows()).sum());
     for (number, batch) in batches.iter().enumerate() {
         let times = batch.column(time).as_primitive::<TimestampMicrosecondType>().values();
+        let first = rows.len();
         rows.extend(times.iter().zip(0..).map(|(&micros, row)| Row { micros, batch: number as u32, row }));
+        // One batch's rows are sorted within the cache, and batches seldom overlap far.
+        rows[first..].sort_by_key(|row| row.micros);
     }
     // The stable sort is quick on input that is sorted in stretches.
     rows.sort_by_key(|row| row.micros);
@@ -38,26 +43,37 @@ pub(super) fn sorted(batches: &[&RecordBatch], time: usize) -> Vec<Row> {
 
 /// The values of `rows`, in that order.
 pub(super) fn gather(batches: &[&RecordBatch], rows: &[Row]) -> Result<Vec<RecordBatch>, ArrowError> {
-    let (mut gathered, mut loose) = (Vec::new(), Vec::new());
-    let flush = |loose: &mut Vec<(usize, usize)>, gathered: &mut Vec<RecordBatch>| {
+    stretches(batches, rows).iter().map(Stretch::to_batch).collect()
+}
+
+/// The same, with no value copied yet.
+pub(super) fn stretches<'a>(batches: &'a [&'a RecordBatch], rows: &[Row]) -> Vec<Stretch<'a>> {
+    let interleaved = |rows: &[Row]| {
         // Interleaving costs something for each source, so it is given only the span that is used.
-        let numbers = loose.iter().map(|(batch, _)| *batch);
-        if let Some((first, last)) = numbers.clone().min().zip(numbers.max()) {
-            loose.iter_mut().for_each(|(batch, _)| *batch -= first);
-            gathered.push(interleave_record_batch(&batches[first..=last], loose)?);
-            loose.clear();
-        }
-        Ok::<_, ArrowError>(())
+        let numbers = rows.iter().map(|row| row.batch as usize);
+        let (first, last) = numbers.fold((usize::MAX, 0), |(first, last), n| (first.min(n), last.max(n)));
+        let places = rows.iter().map(|row| (row.batch as usize - first, row.row as usize));
+        Stretch::Interleaved(&batches[first..=last], places.collect())
     };
-    for run in rows.chunk_by(|a, b| a.batch == b.batch && a.row + 1 == b.row) {
-        if run.len() >= LONG_RUN {
-            flush(&mut loose, &mut gathered)?;
-            gathered.push(batches[run[0].batch as usize].slice(run[0].row as usize, run.len()));
+    let (mut stretches, mut loose) = (Vec::new(), 0..0);
+    for run in rows.chunk_by(|a, b| a.batch == b.batch) {
+        if run.len() < LONG_RUN {
+            loose.end += run.len();
+            continue;
+        }
+        stretches.extend(rows[loose.clone()].chunks(COPIED_ROWS).map(interleaved));
+        loose = loose.end + run.len()..loose.end + run.len();
+        let batch = batches[run[0].batch as usize];
+        if run.is_sorted_by(|a, b| a.row + 1 == b.row) {
+            stretches.push(batch.slice(run[0].row as usize, run.len()).into());
         } else {
-            loose.extend(run.iter().map(|row| (row.batch as usize, row.row as usize)));
+            let taken =
+                |rows: &[Row]| Stretch::Taken(batch, UInt32Array::from_iter_values(rows.iter().map(|row| row.row)));
+            stretches.extend(run.chunks(COPIED_ROWS).map(taken));
         }
     }
-    flush(&mut loose, &mut gathered).map(|()| gathered)
+    stretches.extend(rows[loose].chunks(COPIED_ROWS).map(interleaved));
+    stretches
 }
 
 #[cfg(test)]

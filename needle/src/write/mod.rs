@@ -5,6 +5,7 @@
 //! and dictionary encodings are used, and every column has a page index.
 
 mod sort;
+mod stretch;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use rayon::prelude::*;
 
 pub(crate) use sort::{Gather, SortOrder, row_bytes, sort_keys, sorted, without_row_number};
+pub use stretch::Stretch;
 
 use crate::{Error, Result};
 
@@ -119,10 +121,10 @@ impl<W: Write + Send> Writer<W> {
     }
 
     /// Appends a row group for each of `groups`, whose ordered `rows` are asked for and encoded on all cores.
-    pub fn write_row_groups<G: Sync>(
+    pub fn write_row_groups<'a, G: Sync, S: Into<Stretch<'a>>>(
         &mut self,
         groups: &[G],
-        rows: impl Fn(&G) -> Result<Vec<RecordBatch>> + Sync,
+        rows: impl Fn(&G) -> Result<Vec<S>> + Sync,
     ) -> Result<()> {
         self.end_row_group().map_err(failed(&self.path))?;
         // Encoded groups wait in memory for their turn.
@@ -130,10 +132,10 @@ impl<W: Write + Send> Writer<W> {
             let (path, fields, factory) = (&self.path, &self.fields, &self.factory);
             let (schema, first) = (self.file.schema_descr(), self.file.flushed_row_groups().len());
             let encode = |(number, group): (usize, &G)| {
-                let batches = rows(group)?;
-                batches.iter().try_for_each(|batch| check_columns(path, fields, batch))?;
+                let rows: Vec<Stretch> = rows(group)?.into_iter().map(Into::into).collect();
+                rows.iter().try_for_each(|stretch| check_columns(path, fields, stretch.source()))?;
                 let leaves = factory.create_column_writers(first + number);
-                leaves.and_then(|leaves| encode_columns(schema, fields, leaves, &batches)).map_err(failed(path))
+                leaves.and_then(|leaves| encode_columns(schema, fields, leaves, &rows)).map_err(failed(path))
             };
             let encoded: Result<Vec<_>> = groups.par_iter().enumerate().with_max_len(1).map(encode).collect();
             encoded?.into_iter().try_for_each(|chunks| self.append(chunks)).map_err(failed(&self.path))?;
@@ -225,15 +227,15 @@ fn encode_columns(
     schema: &SchemaDescriptor,
     fields: &Fields,
     leaves: Vec<ArrowColumnWriter>,
-    batches: &[RecordBatch],
+    rows: &[Stretch],
 ) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
     let mut columns: Vec<Vec<_>> = fields.iter().map(|_| Vec::new()).collect();
     for (leaf, writer) in leaves.into_iter().enumerate() {
         columns[schema.get_column_root_idx(leaf)].push(writer);
     }
     let encode = |(column, mut writers): (usize, Vec<ArrowColumnWriter>)| {
-        for batch in batches {
-            let leaves = compute_leaves(&fields[column], batch.column(column))?;
+        for stretch in rows {
+            let leaves = compute_leaves(&fields[column], &stretch.column(column)?)?;
             leaves.iter().zip(&mut writers).try_for_each(|(leaf, writer)| writer.write(leaf))?;
         }
         writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()

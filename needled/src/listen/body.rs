@@ -59,7 +59,8 @@ impl BodyReader {
     /// Reads a body of at most `max_bytes`. Only bytes that have arrived are reserved, never a claimed length.
     pub async fn read(&self, body: Incoming, max_bytes: usize) -> Result<Bytes, BodyError> {
         let reservation = self.budget.reserve(0).map_err(|_| BodyError::Busy)?;
-        let claimed = body.size_hint().lower() as usize;
+        // gRPC and chunked bodies claim no length.
+        let claimed = body.size_hint().upper().map_or(max_bytes, |claimed| claimed as usize);
         let mut bytes = Vec::new();
         self.receive(body, max_bytes, |data| {
             reservation.grow(data.len() as u64).map_err(|_| BodyError::Busy)?;

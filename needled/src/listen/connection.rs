@@ -59,6 +59,8 @@ impl<H: Handler> Port<H> {
         http1.max_buf_size(MAX_BUFFER_BYTES);
         let mut http2 = http2::Builder::new(TokioExecutor::new());
         http2.auto_date_header(false).max_header_list_size(MAX_HEAD_BYTES as u32).max_concurrent_streams(MAX_STREAMS);
+        // With the default frames of 16 KiB, a large export costs a write and a wake-up for each.
+        http2.max_frame_size(MAX_BUFFER_BYTES as u32);
         let open = shared.meters.open.with_label_values(&[name]);
         let in_flight = shared.meters.in_flight.with_label_values(&[name]);
         Port { shared, handler, http1, http2, open, in_flight }

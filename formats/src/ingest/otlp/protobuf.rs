@@ -48,12 +48,16 @@ impl<'a> Fields<'a> {
         if tag < 8 { Err(Damage("a field has the number 0")) } else { Ok(Some((tag >> 3, field))) }
     }
 
-    /// Nearly every tag and length is one byte.
+    /// Nearly every tag and length is one byte, and a record's length two.
     #[inline(always)]
     fn varint(&mut self) -> Result<u64, Damage> {
         if let [byte @ ..0x80, rest @ ..] = self.0.0 {
             self.0.0 = rest;
             return Ok(u64::from(*byte));
+        }
+        if let [low, high @ ..0x80, rest @ ..] = self.0.0 {
+            self.0.0 = rest;
+            return Ok(u64::from(low & 0x7f) | u64::from(*high) << 7);
         }
         // Reading from a copy lets the cursor itself stay in registers.
         let mut input = self.0;
