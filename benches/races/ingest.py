@@ -74,8 +74,10 @@ class Run:
     peak_mib: float = 0
 
 
-def median_run(run: Callable[[], Run]) -> Run:
-    return sorted((run() for _ in range(RUNS)), key=lambda each: each.rows_per_second)[RUNS // 2]
+def median_runs(*ways: Callable[[], Run]) -> list[Run]:
+    """The ways take turns, so that the machine's moods reach them alike."""
+    rounds = [[run() for run in ways] for _ in range(RUNS)]
+    return [sorted(runs, key=lambda run: run.rows_per_second)[RUNS // 2] for runs in zip(*rounds, strict=True)]
 
 
 class Logs:
@@ -86,9 +88,8 @@ class Logs:
         self.rows = bench.rows // 5
         self.batches = list(access_logs.batches(self.rows, bench.seed))
 
-    def into_needle(self, encode: Callable[[Any], bytes], index: str, connect: Callable[[LakeDaemon], Send]) -> Run:
-        bodies = [encode(batch) for batch in self.batches]
-        return median_run(partial(self.needle_run, bodies, index, connect))
+    def bodies(self, encode: Callable[[Any], bytes]) -> list[bytes]:
+        return [encode(batch) for batch in self.batches]
 
     def needle_run(self, bodies: list[bytes], index: str, connect: Callable[[LakeDaemon], Send]) -> Run:
         os.sync()
@@ -106,10 +107,6 @@ class Logs:
                     raise RuntimeError(f"the rows of {ids[0]} are not the ones sent")
             table = Path(daemon.manage("GET", f"indexes/{index}/status")["location"].removeprefix("file://"))
             return Run(self.rows / seconds, bytes_under(table) / self.rows, daemon.peak_mib())
-
-    def into_clickhouse(self) -> Run:
-        inserts = [f"INSERT INTO t FORMAT JSONEachRow\n{access_logs.ndjson(batch).decode()}" for batch in self.batches]
-        return median_run(partial(self.clickhouse_run, inserts))
 
     def clickhouse_run(self, inserts: list[str]) -> Run:
         import chdb
@@ -137,8 +134,9 @@ class Logs:
 
 def bulk(bench: Bench) -> Iterator[Figure]:
     logs = Logs(bench)
-    peer = logs.into_clickhouse()
-    ours = logs.into_needle(access_logs.bulk, INDEX, partial(bulk_sender, INDEX))
+    inserts = [f"INSERT INTO t FORMAT JSONEachRow\n{rows.decode()}" for rows in logs.bodies(access_logs.ndjson)]
+    [peer] = median_runs(partial(logs.clickhouse_run, inserts))
+    [ours] = median_runs(partial(logs.needle_run, logs.bodies(access_logs.bulk), INDEX, partial(bulk_sender, INDEX)))
     title = "Bulk, until committed and indexed"
     yield Figure(title, ours.rows_per_second, "rows/s", "ClickHouse", peer.rows_per_second, "times", 1)
     yield Figure(
@@ -149,17 +147,17 @@ def bulk(bench: Bench) -> Iterator[Figure]:
 
 def otlp(bench: Bench) -> Iterator[Figure]:
     logs = Logs(bench)
-    mapped = logs.into_needle(access_logs.bulk, INDEX, partial(bulk_sender, INDEX)).rows_per_second
-    same_table = logs.into_needle(access_logs.bulk, "events", partial(bulk_sender, "events")).rows_per_second
-    ways: list[tuple[str, Callable[[Any], bytes], Callable[[LakeDaemon], Send], float]] = [
-        ("OTLP protobuf", access_logs.otlp_protobuf, partial(otlp_sender, "x-protobuf"), 1),
-        ("OTLP over gRPC", access_logs.otlp_protobuf, grpc_sender, 1),
-        ("OTLP JSON", access_logs.otlp_json, partial(otlp_sender, "json"), 0.5),
-    ]
-    for name, encode, connect, bound in ways:
-        rate = logs.into_needle(encode, "events", connect).rows_per_second
-        yield Figure(name, rate, "rows/s", "bulk to a managed index", mapped, "times", bound)
-        yield Figure(name, rate, "rows/s", "bulk to `events`", same_table, "times", bound)
+    documents, protobuf, json = map(logs.bodies, [access_logs.bulk, access_logs.otlp_protobuf, access_logs.otlp_json])
+    mapped, same_table, *exports = median_runs(
+        partial(logs.needle_run, documents, INDEX, partial(bulk_sender, INDEX)),
+        partial(logs.needle_run, documents, "events", partial(bulk_sender, "events")),
+        partial(logs.needle_run, protobuf, "events", partial(otlp_sender, "x-protobuf")),
+        partial(logs.needle_run, protobuf, "events", grpc_sender),
+        partial(logs.needle_run, json, "events", partial(otlp_sender, "json")),
+    )
+    for name, bound, run in zip(["OTLP protobuf", "OTLP over gRPC", "OTLP JSON"], [1, 1, 0.5], exports, strict=True):
+        for peer, theirs in [("bulk to a managed index", mapped), ("bulk to `events`", same_table)]:
+            yield Figure(name, run.rows_per_second, "rows/s", peer, theirs.rows_per_second, "times", bound)
 
 
 def acknowledgement(bench: Bench) -> Iterator[Figure]:
