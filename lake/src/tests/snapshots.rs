@@ -129,3 +129,21 @@ fn a_path_that_is_added_again_is_a_new_file_even_at_the_same_size() {
     table.commit(&[&file]);
     assert_ne!(revision(&table), first);
 }
+
+#[test]
+fn an_index_can_move_from_a_table_to_a_folder_and_back() {
+    let ((_folder, mut table), scratch) = (new_table(usual_columns()), tempfile::tempdir().unwrap());
+    table.append("", json!([{"k": 1}]));
+    let (origin, stores) = (open(&table.root, None), table.root.stores());
+    let [copy, index] = ["copy.parquet", "index"].map(|name| scratch.path().join(name).display().to_string());
+    let listing = list(&origin);
+    std::fs::copy(listing.root.join(&listing.files[0].path).unwrap().as_local().unwrap(), &copy).unwrap();
+    let files = needle::folder::Folder::new(stores, &copy, None).unwrap();
+    let indexer = needle::Indexer::new(stores, stores.locate(&index).unwrap());
+    let settings = needle::Settings { key_columns: vec!["k".into()], ..Default::default() };
+    for origin in [&origin as &dyn Origin, &files, &origin] {
+        indexer.refresh(origin, &settings, &Default::default(), &needle::Silent).unwrap();
+        let snapshot = needle::Index::open(&index).unwrap().snapshot();
+        assert_eq!(snapshot.lookup(&["1"], &Default::default(), &Default::default()).unwrap().rows.num_rows(), 1);
+    }
+}

@@ -1,6 +1,7 @@
 //! From the user's settings and the data's columns to the shape of the index.
 
 use std::collections::HashSet;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
@@ -146,7 +147,9 @@ pub(super) fn resolve(
         Some(old) if old.named == *named => old.table.fields().clone(),
         _ => named.key.iter().chain(&named.secondary).map(as_text).collect(),
     });
-    let mut columns = Columns::new(&fields, old);
+    // A table's field ids mean nothing in a folder.
+    let same_kind = |old: &&Registry| discriminant(&old.table.binding) == discriminant(&binding);
+    let mut columns = Columns::new(&fields, old.filter(same_kind));
     // A name that is given for a rebuild means the column that has it now.
     columns.known.retain(|(name, _)| !(rebuild && settings.names(name) && ColumnPath::find(&fields, name).is_some()));
     let keys = std::iter::once(&named.key[..]).chain(named.secondary.chunks(1));
