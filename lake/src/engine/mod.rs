@@ -32,6 +32,7 @@ mod manifests;
 mod metadata;
 mod mirror;
 mod open;
+mod pin;
 mod recheck;
 mod registry;
 mod schedule;
@@ -65,6 +66,7 @@ pub use self::error::{Error, Result};
 pub use self::jobs::{Ender, Job, JobStatus, JobStore, Outcome};
 pub use self::layout::Tenant;
 pub use self::maintenance::{Claim, DeleteRequest, DeleteTask, Done, Predicates, RowFilter, TaskState};
+pub use self::pin::{Pin, PinError};
 pub use self::tenants::Caller;
 pub use self::view::{Status, View};
 
