@@ -6,6 +6,7 @@
 mod admission;
 mod audit;
 mod cache;
+pub mod distributed;
 mod engine;
 mod error;
 pub mod functions;
@@ -16,6 +17,7 @@ pub mod jaeger;
 mod jobs;
 mod memory;
 mod meters;
+pub mod pins;
 mod placement;
 pub mod predicate;
 mod request;

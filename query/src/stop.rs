@@ -26,6 +26,11 @@ impl Stop {
         self.cancelled.store(true, Relaxed);
     }
 
+    /// How long it is until the deadline.
+    pub(crate) fn time_left(&self) -> Duration {
+        self.deadline.map_or(Duration::MAX, |(deadline, _)| deadline.saturating_duration_since(Instant::now()))
+    }
+
     /// Fails once the work is to stop.
     pub fn check(&self) -> Result<()> {
         self.check_at(Instant::now())

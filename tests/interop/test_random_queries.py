@@ -1,4 +1,4 @@
-"""Seeded random queries give DuckDB's answers, with the key index and without.
+"""Seeded random queries give DuckDB's answers, with the key index, without it, and spread over three workers.
 
 `QUERY_SEED` and `QUERY_COUNT` (for each kind of query) make a longer or another run.
 """
@@ -32,6 +32,16 @@ def write(lake, index, rows, commit):
         assert not client.bulk(index=index, operations=lines)["errors"]
 
 
+def start(running, folder, env, workers):
+    def member(name, *flags):
+        shared = "--lake", folder / "lake", "--lake-catalog", f"sqlite://{folder}/catalog", "--peer-token", "secret"
+        lake = running.enter_context(Lake(*shared, "--data-dir", folder / name, *flags, env=env))
+        lake.wait_until_listening()
+        return lake
+
+    return member("coordinator", "--query-peers", ",".join(member(str(n)).url["query"] for n in range(workers)))
+
+
 def reshape(lake, *fields, keys):
     url = f"{lake.url['query']}/api/v1/indexes/orders"
     config = fetch(url).json()
@@ -57,8 +67,7 @@ def lakes(data, tmp_path_factory):
         lakes = {}
         for index in ["on", "off"]:
             env = {"NEEDLE_QUERY_KEY_INDEX": index, "SIGLAKE_QUERY_RESULT_CACHE": "off", "NEEDLE_SWEEP_SECS": "3600"}
-            lake = lakes[index] = running.enter_context(Lake("--lake", tmp_path_factory.mktemp("lake"), env=env))
-            lake.wait_until_listening()
+            lake = lakes[index] = start(running, tmp_path_factory.mktemp("lake"), env, 3 if index == "on" else 0)
             lake.create("people", "name", name="text", tier="long")
             write(lake, "people", people[:40], "force")
             write(lake, "people", people[40:], "wait_for")
@@ -95,9 +104,9 @@ def tuples(table):
     return list(zip(*([plain(value) for value in column.to_pylist()] for column in table.columns), strict=True))
 
 
-def fault(lake, query, expected, unpaged):
+def fault(lake, route, query, expected, unpaged):
     """What is wrong with the lake's answer, if anything."""
-    reply = fetch(f"{lake.url['query']}/api/v1/sql", {"query": query.text(), "format": "arrow"})
+    reply = fetch(f"{lake.url['query']}/api/v1/{route}", {"query": query.text(), "format": "arrow"})
     if reply.status != 200:
         return f"{reply.status} {reply.body.decode()}"
     rows = tuples(reply.table())
@@ -117,9 +126,9 @@ def test_random_queries_give_duckdbs_answers(kind, lakes, orders, oracle):
         expected = oracle(query.text(explicit=True))
         unpaged = Counter(oracle(query.select) if query.page else expected)
         with_rows += bool(expected)
-        for index, lake in lakes.items():
-            if found := fault(lake, query, expected, unpaged):
-                faults.append(f"{query.text()}\n  with the index {index}: {found}")
+        for index, route in [("on", "sql"), ("off", "sql"), ("on", "sql/distributed")]:
+            if found := fault(lakes[index], route, query, expected, unpaged):
+                faults.append(f"{query.text()}\n  on /{route}, with the index {index}: {found}")
     assert not faults, "\n".join(sorted(faults, key=len)[:10])
     assert with_rows > COUNT / 4, "too few of the queries find anything"
 

@@ -64,7 +64,12 @@ impl Exchange {
 
     /// The response's body, which reports how its sending goes.
     pub fn respond<B>(self, body: B) -> Watched<B> {
-        Watched { body, unpolled: Some(Unsent::new(&self.0)), exchange: self }
+        Watched { body, unpolled: Some(Unsent::new(&self.0)), unwatched: None, exchange: self }
+    }
+
+    /// The same for a client that may take its time, so that the sending is reported to no watchdog.
+    pub fn respond_unhurried<B>(self, body: B) -> Watched<B> {
+        Watched { body, unpolled: None, unwatched: Some(Arc::default()), exchange: self }
     }
 }
 
@@ -94,6 +99,8 @@ pub struct Watched<B> {
     body: B,
     /// Over HTTP/2, a client that grants no window can keep a body from being polled at all.
     unpolled: Option<Unsent>,
+    /// Counts the sending in the connection's place.
+    unwatched: Option<Arc<Activity>>,
     exchange: Exchange,
 }
 
@@ -104,7 +111,8 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Chunk>, B::Error>>> {
         let unpolled = self.unpolled.take();
         let frame = Pin::new(&mut self.body).poll_frame(cx);
-        let chunk = |bytes| Chunk { bytes, unsent: unpolled.unwrap_or_else(|| Unsent::new(&self.exchange.0)) };
+        let counted_in = self.unwatched.as_ref().unwrap_or(&self.exchange.0);
+        let chunk = |bytes| Chunk { bytes, unsent: unpolled.unwrap_or_else(|| Unsent::new(counted_in)) };
         frame.map_ok(|frame| frame.map_data(chunk))
     }
 
@@ -209,5 +217,9 @@ mod tests {
         assert_eq!([at(1030), at(1129)], [None, None]);
         drop(Exchange::begin(&activity));
         assert_eq!([at(1131), at(1231)], [None, Some(Phase::Idle)], "a request between two samples is noticed");
+
+        let mut body = Exchange::begin(&activity).respond_unhurried(Full::new(Bytes::from_static(b"abc")));
+        let _unread = body.frame().now_or_never();
+        assert_eq!([at(1232), at(9999)], [None, None], "a peer that has other rows to read first");
     }
 }

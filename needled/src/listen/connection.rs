@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::activity::{Activity, Exchange, Phase, Watchdog};
 use super::linger::Lingering;
-use super::{Handler, Refusal, Shared};
+use super::{Handler, Refusal, Shared, Unhurried};
 
 /// The request line and headers together.
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -119,7 +119,13 @@ impl<H: Handler> Connection<H> {
         let (connection, counted) = (self.clone(), activity.clone());
         let service = service_fn(move |request| {
             let (connection, exchange) = (connection.clone(), Exchange::begin(&counted));
-            async move { Ok::<_, Infallible>(connection.answer(request).await.map(|body| exchange.respond(body))) }
+            async move {
+                let response = connection.answer(request).await;
+                Ok::<_, Infallible>(match response.extensions().get() {
+                    Some(Unhurried) => response.map(|body| exchange.respond_unhurried(body)),
+                    None => response.map(|body| exchange.respond(body)),
+                })
+            }
         });
         let stream = TokioIo::new(stream);
         if http2 {

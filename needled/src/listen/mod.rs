@@ -96,6 +96,11 @@ pub enum Refusal {
     Panicked,
 }
 
+/// Among a response's extensions, lifts `--client-timeout-secs` from reading it. Its body must keep a deadline itself.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "lake"), allow(dead_code))]
+pub struct Unhurried;
+
 /// All the ports of a process.
 pub struct Server(Arc<Shared>);
 

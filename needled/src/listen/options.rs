@@ -25,7 +25,7 @@ pub struct ListenFlags {
 
     /// Allow an address other than loopback without TLS or a token
     #[arg(long)]
-    insecure: bool,
+    pub insecure: bool,
 
     /// Connections to keep open; further ones get 503
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]

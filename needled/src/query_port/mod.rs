@@ -7,6 +7,7 @@ mod health;
 mod jaeger;
 mod jobs;
 mod manage;
+mod peers;
 mod route;
 mod sql;
 mod tasks;
@@ -32,6 +33,8 @@ pub use console::Neighbours;
 use error::QueryError;
 pub use flags::SqlFlags;
 pub use jobs::JobFlags;
+pub use peers::PeerFlags;
+use peers::Peers;
 use route::{Path, Route};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -62,6 +65,7 @@ pub struct QueryPort {
     lake: Lake,
     engine: query::Engine,
     jobs: query::Jobs,
+    peers: Peers,
     auth: Authenticator,
     neighbours: Neighbours,
     bodies: BodyReader,
@@ -73,6 +77,7 @@ impl QueryPort {
     pub fn new(
         engine: query::Engine,
         jobs: query::Jobs,
+        peers: Peers,
         auth: Authenticator,
         neighbours: Neighbours,
         server: &Server,
@@ -85,6 +90,7 @@ impl QueryPort {
             lake: engine.lake().clone(),
             engine,
             jobs,
+            peers,
             auth,
             neighbours,
             bodies: server.body_reader(),
@@ -94,8 +100,15 @@ impl QueryPort {
     }
 
     async fn answer(&self, route: Route, request: Request<Incoming>, arrived: Instant) -> Result<Response, QueryError> {
+        if route.pattern == peers::WORKER_PATH {
+            return self.peers.serve(request).await;
+        }
         let (head, body) = request.into_parts();
-        let caller = if route.is_open { Caller::default() } else { self.auth.caller(&head).await? };
+        let caller = match route.takes_peers.then(|| self.peers.caller(&head.headers)).flatten() {
+            Some(peer) => peer,
+            None if route.is_open => Caller::default(),
+            None => self.auth.caller(&head).await?,
+        };
         if route.is_known() && !route.methods.split(", ").any(|method| head.method == method) {
             return Err(QueryError::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"));
         }

@@ -4,17 +4,19 @@ use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{Call, QueryError, QueryPort, Response, console, health, jaeger, jobs, manage, sql, tasks};
+use super::{Call, QueryError, QueryPort, Response, console, health, jaeger, jobs, manage, peers, sql, tasks};
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
     route("/healthz", "GET", |port, call| Box::pin(health::alive(port, call))).open(),
     route("/readyz", "GET", |port, call| Box::pin(health::ready(port, call))).open(),
     route("/metrics", "GET", |port, call| Box::pin(health::metrics(port, call))).open(),
-    route("/api/v1/sql", "POST", |port, call| Box::pin(sql::local(port, call))),
+    route("/api/v1/sql", "POST", |port, call| Box::pin(peers::anywhere(port, call))),
     route("/api/v1/sql/local", "POST", |port, call| Box::pin(sql::local(port, call))),
-    route("/api/v1/sql/explain", "POST", |port, call| Box::pin(sql::explain(port, call))),
-    route("/api/v1/sql/shard", "POST", |port, call| Box::pin(sql::shard(port, call))),
+    route("/api/v1/sql/explain", "POST", |port, call| Box::pin(peers::explain(port, call))),
+    route("/api/v1/sql/shard", "POST", |port, call| Box::pin(peers::shard(port, call))).for_peers_too(),
+    route("/api/v1/sql/distributed", "POST", |port, call| Box::pin(peers::distributed(port, call))),
+    route(peers::WORKER_PATH, "POST", |_, _| Box::pin(async { Err(QueryError::no_such_path()) })),
     route("/api/v1/jobs/{id}", "GET, DELETE", |port, call| Box::pin(jobs::job(port, call))),
     route("/api/v1/jobs/{id}/result", "GET", |port, call| Box::pin(jobs::result(port, call))),
     route("/debug/memory-pool", "GET", |port, call| Box::pin(sql::memory_pool(port, call))),
@@ -57,13 +59,15 @@ pub struct Path {
     pub methods: &'static str,
     /// Whether it is served without credentials.
     pub is_open: bool,
+    /// Whether it also takes `--peer-token`.
+    pub takes_peers: bool,
     pub answer: Answer,
     /// Adds to the body of each of its errors.
     pub errors: fn(&mut Map<String, Value>),
 }
 
 const fn route(pattern: &'static str, methods: &'static str, answer: Answer) -> Path {
-    Path { pattern, methods, is_open: false, answer, errors: |_| {} }
+    Path { pattern, methods, is_open: false, takes_peers: false, answer, errors: |_| {} }
 }
 
 const fn jaeger_route(pattern: &'static str, answer: Answer) -> Path {
@@ -73,6 +77,10 @@ const fn jaeger_route(pattern: &'static str, answer: Answer) -> Path {
 impl Path {
     const fn open(self) -> Self {
         Path { is_open: true, ..self }
+    }
+
+    const fn for_peers_too(self) -> Self {
+        Path { takes_peers: true, ..self }
     }
 
     pub fn of(path: &str) -> Route {

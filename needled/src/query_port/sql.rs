@@ -6,22 +6,12 @@ use futures::StreamExt;
 use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use query::{Format, Placement, Priority, Reply, ReplyBody, Request};
+use query::{Placement, Priority, Reply, ReplyBody, Request};
 
 use super::{Call, QueryError, QueryPort, Response, jobs, json, respond, respond_with};
 
 pub async fn local(port: &QueryPort, call: Call) -> Result<Response, QueryError> {
     submit(port, &call, Request::parse(&call.body)?, None).await
-}
-
-pub async fn explain(port: &QueryPort, call: Call) -> Result<Response, QueryError> {
-    answer(port, &call, Request { dry_run: true, ..Request::parse(&call.body)? }, None).await
-}
-
-pub async fn shard(port: &QueryPort, call: Call) -> Result<Response, QueryError> {
-    let mut fields = Request::fields(&call.body)?;
-    fields.retain(|key, _| ["query", "shard", "priority"].contains(&key.as_str()));
-    answer(port, &call, Request { format: Format::Arrow, ..Request::from_fields(fields)? }, None).await
 }
 
 pub async fn memory_pool(port: &QueryPort, _: Call) -> Result<Response, QueryError> {

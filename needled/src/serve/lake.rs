@@ -18,7 +18,7 @@ use crate::grpc::GrpcPort;
 use crate::ingest::{IngestFlags, IngestPort, Intake};
 use crate::listen::{Bound, Endpoint, Server};
 use crate::metrics::Metrics;
-use crate::query_port::{JobFlags, Neighbours, QueryPort, SqlFlags};
+use crate::query_port::{JobFlags, Neighbours, PeerFlags, QueryPort, SqlFlags};
 
 /// How long the last commit may take. What it leaves is in the WAL, and is committed at the next start.
 const LAST_COMMIT: Duration = Duration::from_secs(15);
@@ -74,6 +74,9 @@ pub struct LakeFlags {
     jobs: JobFlags,
 
     #[command(flatten)]
+    peers: PeerFlags,
+
+    #[command(flatten)]
     auth: AuthFlags,
 }
 
@@ -119,6 +122,7 @@ impl Daemon {
         let (flags, mut signals, metrics) = (&self.lake_flags, Signals::catch()?, Metrics::default());
         let server = Server::new(self.listen.clone(), &metrics)?;
         let auth = flags.auth.load(self.token.load()?, self.listen.page_guard(), &metrics)?;
+        let peers = flags.peers.load(self.listen.insecure)?;
 
         let ingest = flags.ingest.endpoint(&auth.ingest);
         let any_credentials = !(auth.lookup.is_open() && auth.ingest.is_open());
@@ -153,8 +157,8 @@ impl Daemon {
             let engine = flags.sql.start(lake.clone(), &data_dir, &metrics)?;
             let (jobs, recorder) = flags.jobs.start(&engine, flags.sweep_secs, &server, &metrics)?;
             audit = Some(recorder);
-            let neighbours = Neighbours { lookups, intake };
-            server.serve(query, QueryPort::new(engine, jobs, auth.query, neighbours, &server, &metrics))?;
+            let (peers, neighbours) = (peers.start(&engine, &metrics)?, Neighbours { lookups, intake });
+            server.serve(query, QueryPort::new(engine, jobs, peers, auth.query, neighbours, &server, &metrics))?;
         }
 
         signals.next().await;

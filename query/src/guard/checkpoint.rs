@@ -19,6 +19,7 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_distributed::NetworkBoundaryExt;
 use futures::{Stream, StreamExt};
 
 use super::{BUILT, Current, join_filter, pressure, size};
@@ -35,6 +36,10 @@ pub fn interruptible(plan: Arc<dyn ExecutionPlan>, stop: &Stop) -> crate::Result
 }
 
 fn wrap(node: Arc<dyn ExecutionPlan>, consumer: Consumer, stop: &Stop) -> Result<Arc<dyn ExecutionPlan>> {
+    // What is under it runs on workers, which add their own.
+    if node.is_network_boundary() {
+        return Ok(Arc::new(Checkpoint { node, consumer, stop: stop.clone() }));
+    }
     let mut node = join_filter::watch(node, stop)?;
     let children = node.children().into_iter().map(|child| wrap(child.clone(), Consumer::of(&node), stop));
     let children = children.collect::<Result<Vec<_>>>()?;

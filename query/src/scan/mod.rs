@@ -45,7 +45,7 @@ pub use self::exec::ScanExec;
 pub use self::meter::{ScanDetail, ScanStats, ServedBy, TooManyRows};
 pub(crate) use self::sieve::Sieve;
 pub use self::spec::{Measure, Order, Output, Part, ScanSpec, Shape, Slice, Top};
-pub use self::table::{LakeTable, sql_schema, table_of};
+pub use self::table::{FewestPartitions, LakeTable, sql_schema, table_of};
 
 /// How a process scans.
 #[derive(Clone, Debug)]

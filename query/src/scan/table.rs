@@ -21,6 +21,9 @@ use super::{Cost, Measure, Output, ScanExec, ScanSpec, Scans, Shape, Slice, cost
 /// Fewer rows than this are not worth another partition.
 const PARTITION_ROWS: u64 = 32 << 10;
 
+/// Among a session's extensions, gives even a small scan of unordered rows this many partitions.
+pub struct FewestPartitions(pub usize);
+
 /// One query's reading of a table.
 #[derive(Clone)]
 pub struct LakeTable {
@@ -79,7 +82,10 @@ impl LakeTable {
             let worth = (cost.estimated_rows_processed / PARTITION_ROWS) as usize;
             let (shape, threads) = (&mut job.spec.shape, worth.min(state.config().target_partitions()).max(1));
             match shape.output {
-                Output::Columns(_) => shape.partitions = threads,
+                Output::Columns(_) => {
+                    let fewest = state.config().get_extension::<FewestPartitions>().map_or(1, |fewest| fewest.0);
+                    shape.partitions = threads.max(fewest);
+                }
                 Output::Summary { .. } => shape.readers = threads,
             }
         }

@@ -60,7 +60,7 @@ impl Execution {
         let (session, request, started) = (&self.session, &*self.request, Instant::now());
         let resolved = Resolved::new(session, request).await?;
         if request.dry_run {
-            return Ok(self.explain(&resolved.plan().await?));
+            return self.explain(&resolved.plan().await?).await;
         }
         if resolved.is_reordered {
             session.engine().0.meters.default_orders.inc();
@@ -83,10 +83,17 @@ impl Execution {
         self.execute(&planned, key.filter(|_| !session.is_timed()), phases).await
     }
 
-    fn explain(&self, planned: &Planned) -> Output {
-        let plan = displayable(planned.physical.as_ref()).indent(false).to_string();
+    async fn explain(&self, planned: &Planned) -> Result<Output> {
+        let placed = self.place(planned).await?;
+        let plan = displayable(placed.as_ref().unwrap_or(&planned.physical).as_ref()).indent(false).to_string();
         let cost = self.cost.get_or_init(|| planned.cost.clone());
-        Output { body: json!({"plan": plan, "cost": cost}).to_string().into(), truncated_at: None }
+        Ok(Output { body: json!({"plan": plan, "cost": cost}).to_string().into(), truncated_at: None })
+    }
+
+    /// The plan that the request's placement has in place of the local one.
+    async fn place(&self, planned: &Planned) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let Some(placement) = self.session.placement() else { return Ok(None) };
+        placement.plan(&self.session, &planned.logical, &planned.physical, &planned.cost).await
     }
 
     async fn admit(&self, cost: &Cost) -> Result<Option<Share>> {
@@ -113,13 +120,10 @@ impl Execution {
     async fn execute(&self, planned: &Planned, key: Option<CacheKey>, mut phases: Phases) -> Result<Output> {
         let (session, request, started) = (&self.session, &*self.request, Instant::now());
         let Planned { logical, physical, cost, .. } = planned;
-        let mut context = session.engine().task_context()?;
+        let context = session.engine().task_context()?;
         let mut renderer = Renderer::new(request, logical.schema(), &physical.schema(), context.memory_pool())?;
-        let mut placed = None;
-        if let Some(placement) = session.placement() {
-            placed = placement.plan(session, logical, physical, cost).await?;
-            context = placement.task_context().unwrap_or(context);
-        }
+        let placed = self.place(planned).await?;
+        let context = session.placement().and_then(|placement| placement.task_context()).unwrap_or(context);
         let plan = placed.map_or_else(|| session.interruptible(physical.clone()), Ok)?;
 
         let cap = session.limits().max_rows_returned;

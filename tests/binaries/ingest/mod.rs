@@ -15,6 +15,8 @@ mod management;
 mod otlp;
 mod port;
 mod released;
+#[cfg(target_os = "linux")]
+mod spread;
 mod sql;
 mod sql_command;
 mod tables;

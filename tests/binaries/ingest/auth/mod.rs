@@ -6,7 +6,7 @@ mod oidc;
 mod scope;
 
 use super::*;
-use issuer::Issuer;
+pub(super) use issuer::Issuer;
 
 /// A lake, as seen by a client that sends these headers with every request.
 struct Client<'a> {
