@@ -17,7 +17,21 @@ from pathlib import Path
 import report
 from bench import FULL_ROWS, Bench
 from figures import Figure
-from races import building, cluster, ingest, ingest_load, load, lookups, maintenance, remote, scale, sql, tables, traces
+from races import (
+    building,
+    cluster,
+    distributed,
+    ingest,
+    ingest_load,
+    load,
+    lookups,
+    maintenance,
+    remote,
+    scale,
+    sql,
+    tables,
+    traces,
+)
 
 Race = Callable[[Bench], Iterator[Figure]]
 FOUR_LAKES = ["clustered", "unsorted", "duckdb", "daily"]
@@ -62,6 +76,8 @@ RACES: dict[str, Race] = {
     "maintenance-commits": maintenance.small_commits,
     "maintenance-ingest": maintenance.beside_ingest,
     "maintenance-delete": maintenance.delete_one_key,
+    "distributed-cores": distributed.own_cores,
+    "distributed-s3": distributed.slow_store,
 }
 
 

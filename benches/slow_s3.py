@@ -1,4 +1,4 @@
-"""A read-only S3 endpoint over a folder, on loopback, that delays and records every request.
+"""An S3 endpoint over a folder, on loopback, that delays and records every request. It takes plain PUTs only.
 
 It shares the cores with what it measures, so it runs in its own process, parses little and replies by `sendfile`.
 """
@@ -9,6 +9,7 @@ import os
 import socketserver
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,9 +37,10 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, most_at_once: int) -> None:
         super().__init__(("127.0.0.1", 0), Connection)
         self.root = root
+        self.places = threading.Semaphore(most_at_once)
         self.delay = 0.0
         self.log: list[Request] = []
 
@@ -63,14 +65,15 @@ class Connection(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         with suppress(ConnectionError):
             while line := self.rfile.readline():
-                self.arrival = time.monotonic()
                 self.method, target, _ = line.decode().split()
                 headers = {}
                 while header := self.rfile.readline().strip():
                     name, _, value = header.decode().partition(":")
                     headers[name.lower()] = value.strip()
                 path, _, query = target.partition("?")
-                self.answer(unquote(path).removeprefix(f"/{BUCKET}").lstrip("/"), dict(parse_qsl(query)), headers)
+                with self.server.places:
+                    self.arrival = time.monotonic()
+                    self.answer(unquote(path).removeprefix(f"/{BUCKET}").lstrip("/"), dict(parse_qsl(query)), headers)
 
     def answer(self, name: str, query: dict[str, str], headers: dict[str, str]) -> None:
         if self.method == "POST":  # Sets the delay, and hands over the log.
@@ -79,12 +82,19 @@ class Connection(socketserver.StreamRequestHandler):
             self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
         elif ".." in f"{name}/{query.get('prefix')}".split("/"):
             self.send_text(403, "<Error><Code>AccessDenied</Code></Error>")
+        elif self.method == "PUT":
+            self.store(self.server.root / name, self.rfile.read(int(headers.get("content-length", 0))))
         elif not name:
             self.send_text(200, self.server.listing(query.get("prefix", "").lstrip("/"), "delimiter" in query))
         elif (self.server.root / name).is_file():
             self.send_object(self.server.root / name, headers)
         else:
             self.send_text(404, "<Error><Code>NoSuchKey</Code></Error>")
+
+    def store(self, path: Path, content: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        self.send_head(200, 0, f"ETag: {etag(path.stat())}\r\n")
 
     def send_object(self, path: Path, headers: dict[str, str]) -> None:
         stat = path.stat()
@@ -158,8 +168,9 @@ class SlowS3:
 
 
 @contextmanager
-def slow_s3(root: Path) -> Iterator[SlowS3]:
-    with subprocess.Popen([sys.executable, __file__, root], stdout=subprocess.PIPE) as process:
+def slow_s3(root: Path, most_at_once: int = 100_000) -> Iterator[SlowS3]:
+    """Requests past `most_at_once` wait for a place before their delay starts."""
+    with subprocess.Popen([sys.executable, __file__, root, str(most_at_once)], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout
             yield SlowS3(root, int(process.stdout.readline()))
@@ -168,6 +179,6 @@ def slow_s3(root: Path) -> Iterator[SlowS3]:
 
 
 if __name__ == "__main__":
-    with Server(Path(sys.argv[1])) as server:
+    with Server(Path(sys.argv[1]), int(sys.argv[2])) as server:
         print(server.server_address[1], flush=True)
         server.serve_forever()
