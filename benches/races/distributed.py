@@ -27,17 +27,17 @@ NARROW = "SELECT status, count(*), sum(latency_us) FROM logs GROUP BY status ORD
 
 
 class Cluster:
-    """Processes that share one lake and one catalog, and cache neither results nor data."""
+    """Processes that share one lake and one catalog, compact nothing, and cache neither results nor data."""
 
     def __init__(self, bench: Bench, lake: Path | str) -> None:
         self.bench, self.lake = bench, lake
         self.flags = ["--lake-catalog", f"sqlite://{bench.new_path()}", "--peer-token", "race", "--cache-bytes", "0"]
 
-    def start(self, *flags: str, roles: str = "query", store: SlowS3 | None = None) -> LakeDaemon:
+    def start(self, *flags: str, store: SlowS3 | None = None) -> LakeDaemon:
         settings: dict[str, object] = {"SIGLAKE_QUERY_RESULT_CACHE": "off", "NEEDLE_COMMIT_SECS": 3600}
         if store:
             settings |= {name.upper(): value for name, value in store.options.items()}
-        own = ["--data-dir", str(self.bench.new_path()), "--roles", roles, *flags]
+        own = ["--data-dir", str(self.bench.new_path()), "--roles", "ingest,query", "--wal-mirror", "off", *flags]
         return self.bench.running.enter_context(LakeDaemon(self.lake, settings, *self.flags, *own))
 
     def coordinator(self, workers: list[LakeDaemon], store: SlowS3 | None = None) -> LakeDaemon:
@@ -45,7 +45,7 @@ class Cluster:
         return self.start("--query-peers", peers, store=store)
 
     def fill(self, rows: int, store: SlowS3 | None = None) -> None:
-        writer = self.start("--wal-mirror", "off", roles="ingest,query", store=store)
+        writer = self.start(store=store)
         writer.manage("POST", "indexes", {"index_id": "logs", "doc_mapping": access_logs.MAPPING | {"key_fields": []}})
         client, written = writer.writer(), 0
         for batch in access_logs.batches(rows, self.bench.seed):
