@@ -128,7 +128,7 @@ impl Placement for Spread {
         let millis = session.stop().time_left().as_millis().try_into().unwrap_or(u32::MAX);
         let (tenant, pins) = (session.tenant().to_string(), pins.into_values().collect());
         let brief = Arc::new(Brief { id, tenant, millis, max_rows_scanned, pins });
-        let tally = Tally::new(session.scans().clone(), max_rows_scanned);
+        let tally = Tally::new(session.scans().clone(), session.stop().clone(), max_rows_scanned);
         let calls = Calls::new(shared.peers.dialer.clone(), brief, Side::Coordinator(tally.clone()));
         let config = config.with_distributed_channel_resolver(calls);
         let context =

@@ -15,11 +15,12 @@ use url::Url;
 
 use super::task::{Report, SCANNED};
 use super::wrapper::{Batches, Watch};
-use crate::Error;
 use crate::scan::{Scans, TooManyRows};
+use crate::{Error, Stop};
 
 pub(super) struct Tally {
     scans: Scans,
+    stop: Stop,
     max_rows_scanned: u64,
     spilled_bytes: Count,
     times: Mutex<Times>,
@@ -38,9 +39,9 @@ struct Times {
 
 impl Tally {
     /// What the workers scan is added to `scans`.
-    pub fn new(scans: Scans, max_rows_scanned: u64) -> Arc<Self> {
+    pub fn new(scans: Scans, stop: Stop, max_rows_scanned: u64) -> Arc<Self> {
         let (spilled_bytes, times, failure, failed) = Default::default();
-        Arc::new(Tally { scans, max_rows_scanned, spilled_bytes, times, failure, failed })
+        Arc::new(Tally { scans, stop, max_rows_scanned, spilled_bytes, times, failure, failed })
     }
 
     pub fn add_worker(&self, worker: &Url) {
@@ -77,11 +78,12 @@ impl Tally {
         })
     }
 
-    fn add_refusal(&self, mut error: Error) -> Error {
+    /// What the client is told of `error`. Past the deadline workers hang up, which is no fault of theirs.
+    fn explain(&self, mut error: Error) -> Error {
         if let Some(Ok(scanned)) = error.details.remove(SCANNED).map(serde_json::from_value) {
             self.scans.add_remote(&scanned);
         }
-        error
+        self.stop.check().err().unwrap_or(error)
     }
 
     /// Why the rows so far are not the answer, if they are not. Every task has reported by the time that they end.
@@ -89,7 +91,7 @@ impl Tally {
         self.times.lock().ended = Some(Instant::now());
         let (scanned, limit) = (self.scans.stats().rows_scanned, self.max_rows_scanned);
         let too_many = || DataFusionError::External(Box::new(TooManyRows { scanned, limit })).into();
-        self.failure.get().cloned().or_else(|| (scanned > limit).then(too_many))
+        self.failure.get().map(|error| self.explain(error.clone())).or_else(|| (scanned > limit).then(too_many))
     }
 }
 
@@ -100,7 +102,7 @@ impl Watch for Tally {
 
     fn watch(self: Arc<Self>, batches: Batches) -> Batches {
         let tally = self.clone();
-        let batches = batches.map_err(move |error| tally.add_refusal(error.into()).into());
+        let batches = batches.map_err(move |error| tally.explain(error.into()).into());
         let until_failure = batches.take_until(self.failed.clone().cancelled_owned());
         let end = stream::once(async move { stream::iter(self.end().map(|error| Err(error.into()))) });
         until_failure.chain(end.flatten()).boxed()
