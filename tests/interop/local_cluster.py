@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import shlex
 import signal
 import subprocess
@@ -38,7 +39,10 @@ class Cluster:
     def add_usual_processes(self) -> None:
         self.ingesters = [self.add("ingest") for _ in range(2)]
         self.add("compact")
-        self.queries = [self.add("query") for _ in range(3)]
+        token = secrets.token_hex()
+        workers = [self.add("query", NEEDLE_PEER_TOKEN=token) for _ in range(2)]
+        peers = ",".join(worker.url["query"] for worker in workers)
+        self.queries = [self.add("query", "--query-peers", peers, NEEDLE_PEER_TOKEN=token), *workers]
 
     def addresses(self) -> dict[str, str]:
         listeners = {"ingest": self.ingesters, "query": self.queries, "lookup": self.queries}

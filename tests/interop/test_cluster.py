@@ -123,11 +123,12 @@ def test_the_script_runs_a_cluster_whose_processes_all_see_every_row():
         for url in $QUERY_1 $QUERY_2 $QUERY_3; do
             post $url/api/v1/sql '{"query": "SELECT count(timestamp) FROM logs"}'
         done
+        post $QUERY_1/api/v1/sql/distributed '{"query": "SELECT count(timestamp) FROM logs"}'
     """
     script = Path(__file__).parents[2] / "scripts/local-cluster"
     env = os.environ | {"NEEDLE_BIN": str(BIN), "SIGLAKE_ICEBERG_METADATA_CACHE_TTL_SECS": "0"}
     output = subprocess.check_output([script, "--", "bash", "-c", session], env=env, timeout=180)
-    assert [json.loads(line).get("rows", line) for line in output.split(b"\n") if line] == [[[2]]] * 3
+    assert [json.loads(line).get("rows", line) for line in output.split(b"\n") if line] == [[[2]]] * 4
 
 
 def test_a_restart_of_postgres_under_load_refuses_reads_and_loses_no_write(server, cluster, minio):
