@@ -10,7 +10,7 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, FetchType, Filter, LogicalPlan, SkipType, TableScan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::pushdown::measure;
+use super::pushdown::{measure, unaliased};
 use super::{LakeTable, Order, Output, ScanExec, ScanSpec, Shape, table_of};
 
 /// A plan, as one scan.
@@ -98,10 +98,6 @@ impl<'a> Lean<'a> {
 
 fn all_columns(table: &LakeTable) -> Output {
     Output::Columns((0..table.ids.len()).collect())
-}
-
-fn unaliased(expr: &Expr) -> &Expr {
-    if let Expr::Alias(alias) = expr { unaliased(&alias.expr) } else { expr }
 }
 
 /// Whether a filter needs nothing of the analyzer but the coercion of its operands.

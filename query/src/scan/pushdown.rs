@@ -55,7 +55,7 @@ fn order(plan: &LogicalPlan, key: &Expr, sort: &Sort) -> Result<Option<LogicalPl
     let order = Order { descending: !sort.expr[0].asc, nulls_first: sort.expr[0].nulls_first };
     let is_only_key = sort.expr.len() == 1;
     match plan {
-        LogicalPlan::Projection(projection) => below(&projection.input, projection.expr[place].clone().unalias()),
+        LogicalPlan::Projection(projection) => below(&projection.input, unaliased(&projection.expr[place]).clone()),
         LogicalPlan::SubqueryAlias(alias) => below(&alias.input, alias.input.schema().qualified_field(place).into()),
         LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.len() == 1 => {
             let top = place.checked_sub(1).zip(sort.fetch).map(|(measure, count)| Top { measure, order, count });
@@ -138,6 +138,11 @@ pub(super) fn measure(call: &Expr, schema: &Schema) -> Option<Measure> {
         ("sum", DataType::Int64) => Some(Measure::Sum(column)),
         _ => None,
     }
+}
+
+/// An expression without its names: `count(*) AS n` has two.
+pub(super) fn unaliased(expr: &Expr) -> &Expr {
+    if let Expr::Alias(alias) = expr { unaliased(&alias.expr) } else { expr }
 }
 
 fn shaped(scan: &TableScan, table: &LakeTable, shape: Shape) -> Result<LogicalPlan> {

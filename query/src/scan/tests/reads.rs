@@ -43,6 +43,9 @@ async fn a_scan_reads_only_what_its_answer_needs() {
     assert_eq!(cost.estimated_bytes_scanned, stats.bytes_scanned);
     assert_eq!((cost.files_to_scan, scan.files_read, scan.row_groups_read), (1, 1, 2));
 
+    let top = fixture.query(&scanner, "SELECT k, count(*) AS c FROM t GROUP BY k ORDER BY c DESC LIMIT 9").await.plan;
+    assert!(datafusion::physical_plan::displayable(&*top).indent(false).to_string().contains("top=9"));
+
     // Groups that do not fit are passed on in parts, none of which shows which are the top.
     let (sql, scans) = ("SELECT k, sum(n) AS s FROM t GROUP BY k ORDER BY s DESC, k LIMIT 9", scanner.begin(None));
     let cramped = Scans { scanner: Scanner { most_group_bytes: 0, ..scanner.clone() }, ..scans };
