@@ -108,7 +108,7 @@ def against_one_load(bench: Bench, aged: Path, batches: list[Any], when: str, bo
     keys = random.Random(bench.seed).sample(keys, min(len(keys), 2000))
     os.sync()
     times = {"Restart and one lookup": in_turns([partial(start_and_look_up, each) for each in folders], keys[:11])}
-    settings = {"SIGLAKE_QUERY_RESULT_CACHE": "off"}
+    settings = {**HURRIED, "SIGLAKE_QUERY_RESULT_CACHE": "off"}
     with LakeDaemon(aged, settings, *NO_COMPACTION) as one, LakeDaemon(folders[1], settings, *NO_COMPACTION) as other:
         daemons = [one, other]
         if any(one.lookup(INDEX, key) != other.lookup(INDEX, key) for key in keys[:100]):
