@@ -1,6 +1,6 @@
 //! Reads names, trace ids and spans from one view of a table.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -30,23 +30,23 @@ pub(super) async fn names(
     service: Option<&str>,
     bounds: &Bounds,
 ) -> Result<Vec<String>> {
-    let mut spans = session.scan(&view.config().index_id).await?;
+    let table = session.table(&view.config().index_id).await?;
     let column = if service.is_some() { "name" } else { "service" };
-    if let Some(service) = service {
-        spans = spans.filter(ident("service").eq(text(service)))?;
-    }
-    let mut groups = session.stream(spans.aggregate([ident(column)], Vec::<Expr>::new())?.build()?).await?;
-    let (mut names, mut bytes) = (Vec::new(), 0);
-    while let Some(batch) = groups.try_next().await? {
-        for name in texts(&batch, column)?.iter().flatten() {
-            names.push(name.to_owned());
-            bytes += name.len();
+    let filters = Vec::from_iter(service.map(|service| ident("service").eq(text(service))));
+    let mut lists = table.distinct(column, filters, session.engine().task_context()?).await?;
+    let (mut names, mut bytes) = (BTreeSet::new(), 0);
+    while let Some(list) = lists.try_next().await? {
+        for name in list.iter().map(|name| &**name) {
+            if !names.contains(name) {
+                names.insert(name.to_owned());
+                bytes += name.len();
+            }
         }
+        session.check()?;
         bounds.check_items(names.len() as u64, "names")?;
         bounds.check_bytes(bytes)?;
     }
-    names.sort_unstable();
-    Ok(names)
+    Ok(Vec::from_iter(names))
 }
 
 /// The traces that a search finds, by their newest matching span.

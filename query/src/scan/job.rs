@@ -95,6 +95,11 @@ impl Job {
         }
     }
 
+    /// The same job, for one of its files alone.
+    pub fn with_file(&self, file: Arc<Planned>) -> Self {
+        Job { planned: OnceCell::new_with(Some(vec![file])), ..self.with_part(Part::Files { index: 0, count: 1 }) }
+    }
+
     pub fn meter(&self) -> &Arc<Meter> {
         &self.table.scans.meter
     }

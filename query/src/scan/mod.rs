@@ -9,6 +9,7 @@
 //! Statistics only ever rule rows out, or answer for rows that are known to pass.
 
 mod cost;
+mod distinct;
 mod exec;
 mod files;
 mod filter;
@@ -52,7 +53,7 @@ pub use self::table::{FewestPartitions, LakeTable, sql_schema, table_of};
 pub struct ScanOptions {
     /// Whether `=` and `IN` on a key field use the key index. Answers are the same either way.
     pub key_index: bool,
-    /// How much to keep in memory of footers, page indexes and lists of files.
+    /// How much to keep in memory of footers, page indexes, lists of files and files' distinct values.
     pub metadata_cache_bytes: u64,
 }
 
@@ -72,18 +73,20 @@ pub struct Scanner {
     most_group_bytes: usize,
     files: Arc<files::FileLists>,
     footers: Arc<footer::Footers>,
+    values: Arc<distinct::FileValues>,
 }
 
 impl Scanner {
     /// A scanner with empty caches.
     pub fn new(options: ScanOptions) -> Self {
-        let for_lists = options.metadata_cache_bytes / 4;
+        let (for_lists, for_values) = (options.metadata_cache_bytes / 4, options.metadata_cache_bytes / 8);
         Scanner {
             key_index: options.key_index,
             most_keyed_rows: 100_000,
             most_group_bytes: 512 << 20,
             files: Arc::new(files::FileLists::new(for_lists)),
-            footers: Arc::new(footer::Footers::new(options.metadata_cache_bytes - for_lists)),
+            footers: Arc::new(footer::Footers::new(options.metadata_cache_bytes - for_lists - for_values)),
+            values: Arc::new(distinct::FileValues::new(for_values)),
         }
     }
 
@@ -91,6 +94,7 @@ impl Scanner {
     pub fn clear(&self) {
         self.files.clear();
         self.footers.clear();
+        self.values.clear();
     }
 
     /// Begins a query, which fails with [`TooManyRows`] once its scans have read more than `max_rows_scanned`.

@@ -89,3 +89,28 @@ async fn s1_a_view_keeps_its_rows_while_they_are_committed() {
         assert_eq!(run(&scans, &state, "SELECT count(*) FROM t WHERE k = 'hot'").await.unwrap().rows, [hot]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn distinct_values_are_read_once_from_each_file() {
+    use datafusion::logical_expr::{ident, lit};
+    use futures::TryStreamExt;
+
+    let (mut fixture, scanner) = (Fixture::new(), scanner());
+    let writes = [(3000, CommitMode::Force, 3000), (900, CommitMode::Auto, 900), (2000, CommitMode::Force, 2900)];
+    for (rows, mode, unread) in writes {
+        fixture.write(0..rows, mode).await;
+        let oracle = fixture.oracle();
+        for (column, least) in [("host", None), ("k", None), ("host", Some(0_i64)), ("host", Some(1500))] {
+            let (scans, filter) = (scanner.begin(None), least.map(|least| ident("id").gt_eq(lit(least))));
+            let table = scans.table(fixture.view(), None);
+            let lists = table.distinct(column, Vec::from_iter(filter), oracle.task_ctx()).await.unwrap();
+            let lists: Vec<_> = lists.try_collect().await.unwrap();
+            let mut found = sorted(lists.iter().flat_map(|list| list.iter().map(ToString::to_string)).collect());
+            found.dedup();
+            let sql =
+                format!("SELECT DISTINCT {column} FROM t WHERE {column} IS NOT NULL AND id >= {}", least.unwrap_or(0));
+            assert_eq!(found, sorted(plainly(&oracle, &sql).await), "{sql}");
+            assert!((1..=unread).contains(&scans.stats().rows_scanned), "{sql}: {:?}", scans.stats());
+        }
+    }
+}
