@@ -93,13 +93,18 @@ pub fn check_is_one_query(tokens: &[TokenWithSpan]) -> Result<()> {
     }
 }
 
-/// A text that no other list of tokens has, but for the case of unquoted words.
+/// A text that no other list of tokens has, but for the case of unquoted words where that means nothing.
 pub fn normalize(tokens: &[TokenWithSpan]) -> String {
-    let mut text = String::new();
+    // The fields of a struct keep the case that they are written in.
+    let makes_struct = |next: &TokenWithSpan| match &next.token {
+        Token::Word(word) => ["struct", "named_struct"].iter().any(|name| word.value.eq_ignore_ascii_case(name)),
+        token => *token == Token::LBrace,
+    };
+    let (mut text, ignores_case) = (String::new(), !tokens.iter().any(makes_struct));
     for TokenWithSpan { token, .. } in significant(tokens) {
         match token {
             Token::SemiColon => continue,
-            Token::Word(word) if word.quote_style.is_none() => {
+            Token::Word(word) if word.quote_style.is_none() && ignores_case => {
                 text.extend(word.value.chars().map(|c| c.to_ascii_lowercase()));
             }
             // `Debug` escapes what it quotes, and starts with a capital.

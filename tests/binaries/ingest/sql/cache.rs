@@ -69,3 +69,12 @@ fn the_cache_can_be_turned_off() {
         assert!(!ask(&lake, "SELECT 1").1 && !ask(&lake, "SELECT 1").1);
     }
 }
+
+#[test]
+fn statements_that_differ_in_the_case_of_a_struct_field_share_no_entry() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    for (query, name) in [("{Ab: 1}", "Ab"), ("{ab: 1}", "ab"), ("struct(1 AS Ab)", "Ab"), ("struct(1 AS ab)", "ab")] {
+        assert_eq!(lake.sql(&format!("SELECT {query}")), json!([[{name: 1}]]));
+    }
+}
