@@ -130,7 +130,8 @@ impl Execution {
         let (mut rendering, mut sent) = (Duration::ZERO, key.is_some().then(Vec::new));
         let pumped: Result<Option<u64>> = async {
             let mut batches = execute_stream(plan.clone(), context)?;
-            while let Some(batch) = batches.try_next().await? {
+            // Once lines are being sent, nothing else watches the deadline while a store or a peer stalls.
+            while let Some(batch) = session.stop().within(batches.try_next()).await?? {
                 session.check()?;
                 let (began, room) = (Instant::now(), (cap - renderer.rows) as usize);
                 renderer.write(&batch.slice(0, batch.num_rows().min(room)))?;
