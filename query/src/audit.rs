@@ -11,7 +11,6 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, StringArray, TimestampMic
 use lake::engine::{Caller, Lake, Tenant};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, Registry};
-use serde_json::json;
 
 use crate::scan::Cost;
 use crate::{Finished, Request};
@@ -124,7 +123,6 @@ fn columns(rows: &[Row]) -> [ArrayRef; 14] {
         let values = rows.iter().map(|row| get(row).map(|value| value.try_into().unwrap_or(i64::MAX)));
         Arc::new(values.collect::<Int64Array>()) as ArrayRef
     };
-    let complexity = |row: &Row| json!(row.ending.cost.as_ref()?.complexity_class).as_str().map(str::to_owned);
     [
         Arc::new(TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.micros)).with_timezone("UTC")),
         texts(|row| Some(&row.caller.subject)),
@@ -135,7 +133,7 @@ fn columns(rows: &[Row]) -> [ArrayRef; 14] {
         texts(|row| Some(row.priority)),
         longs(|row| row.ending.duration.as_millis().try_into().ok()),
         texts(|row| Some(row.ending.status)),
-        Arc::new(rows.iter().map(complexity).collect::<StringArray>()),
+        texts(|row| Some(row.ending.cost.as_ref()?.complexity_class.as_str())),
         longs(|row| Some(row.ending.cost.as_ref()?.estimated_bytes_scanned)),
         longs(|row| Some(row.ending.cost.as_ref()?.estimated_rows_processed)),
         Arc::new(rows.iter().map(|row| Some(row.ending.status == "truncated")).collect::<BooleanArray>()),

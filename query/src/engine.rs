@@ -134,11 +134,7 @@ impl Engine {
 
     /// Reserves a whole share for a job, and at most one for anything else.
     pub async fn admit(&self, priority: Priority) -> Result<Share> {
-        self.admit_bytes(if priority == Priority::Batch { u64::MAX } else { READ_BYTES }).await
-    }
-
-    /// Reserves about `bytes`, and at most a share.
-    pub async fn admit_bytes(&self, bytes: u64) -> Result<Share> {
+        let bytes = if priority == Priority::Batch { u64::MAX } else { READ_BYTES };
         self.0.admission.reserve(bytes).await.inspect_err(|error| self.0.meters.count(error))
     }
 
@@ -159,25 +155,6 @@ impl Engine {
             let outcome = stop.0.within(running).await.and_then(|joined| joined.map_err(Error::internal)?);
             outcome.inspect_err(|error| engine.0.meters.count(error))
         }
-    }
-
-    /// Admits and runs a read with the default interactive limits. `task` is told the bytes that it reserved.
-    pub async fn interactive<T, F>(&self, tenant: Tenant, task: impl FnOnce(Session, u64) -> F) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        let priority = Priority::Interactive;
-        let work = Work::new(tenant, priority, self.limits(priority, &LimitsAsked::default()));
-        let share = self.admit(priority).await?;
-        let holding = |session| {
-            let task = task(session, share.bytes());
-            async move {
-                let _share = share;
-                task.await
-            }
-        };
-        self.run(work, holding).await
     }
 
     /// What [`cache`](Self::cache) kept under `key`.

@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
-use datafusion::dataframe::DataFrame;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::session_state::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::TableReference;
-use futures::TryStreamExt;
 use lake::engine::{Tenant, View};
 use parking_lot::Mutex;
 
@@ -125,21 +122,10 @@ impl Session {
         Ok(LogicalPlanBuilder::scan(TableReference::bare(index), provider_as_source(self.table(index).await?), None)?)
     }
 
-    /// The same as a frame. Run its plan with [`collect`](Self::collect) or [`stream`](Self::stream).
-    pub async fn frame(&self, index: &str) -> Result<DataFrame> {
-        let plan = self.scan(index).await?.build()?;
-        Ok(DataFrame::new(self.state().clone(), plan))
-    }
-
     /// Optimizes and starts a plan.
     pub async fn stream(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let plan = self.interruptible(self.physical_plan(&plan).await?)?;
         Ok(execute_stream(plan, self.0.engine.task_context()?)?)
-    }
-
-    /// All rows of a plan. The pool does not count them, so the plan must bound them.
-    pub async fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
-        Ok(self.stream(plan).await?.try_collect().await?)
     }
 
     pub(crate) async fn physical_plan(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
