@@ -48,7 +48,7 @@ pub struct SqlFlags {
     #[arg(long, env = "NEEDLE_QUERY_KEY_INDEX", value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     query_key_index: bool,
 
-    /// The memory for Parquet footers and lists of files
+    /// The memory for Parquet footers, lists of files, and each file's Jaeger names
     #[arg(long, env = "NEEDLE_QUERY_METADATA_CACHE_BYTES", value_name = "BYTES", default_value = "256MiB", value_parser = flags::bytes)]
     query_metadata_cache_bytes: u64,
 }
