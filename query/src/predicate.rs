@@ -17,7 +17,7 @@ use iceberg::spec::ManifestEntryRef;
 use lake::engine::RowFilter;
 
 use crate::scan::Sieve;
-use crate::{Error, Result, functions, in_lists, parse_expression, standalone_state};
+use crate::{Error, Result, functions, mend, parse_expression, standalone_state};
 
 struct Predicate {
     /// The columns that it reads, in the order that `test` has them.
@@ -40,7 +40,7 @@ impl Predicate {
 
         let context = SimplifyContext::builder().with_schema(all.clone());
         let simplifier = ExprSimplifier::new(context.with_config_options(state.config_options().clone()).build());
-        let expr = simplifier.coerce(in_lists::keep_apart_in(functions::bind_expr(expr, mapping)?)?, &all)?;
+        let expr = simplifier.coerce(mend::predicate(functions::bind_expr(expr, mapping)?, &all)?, &all)?;
         match expr.get_type(&*all)? {
             DataType::Boolean => {}
             other => return Err(Error::invalid(format!("it must be true or false for each row, but gives {other}"))),

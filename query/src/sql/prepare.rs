@@ -9,7 +9,7 @@ use datafusion::sql::planner::SqlToRel;
 use super::tables::Tables;
 use crate::guard::{self, Findings};
 use crate::scan::{self, Cost};
-use crate::{CacheKey, Priority, Request, Result, Session, Statement, functions, in_lists};
+use crate::{CacheKey, Priority, Request, Result, Session, Statement, functions, mend};
 
 /// A row cap up to this becomes a `LIMIT`. A sort under a limit keeps that many rows in memory, and cannot spill.
 const MAX_PLANNED_CAP: u64 = 10_000;
@@ -84,7 +84,7 @@ impl<'a> Resolved<'a> {
             plan = guard::bound_plan(plan)?;
         }
         let mapping_of = |table: &TableScan| Some(scan::table_of(table)?.view().config().doc_mapping.clone());
-        let plan = in_lists::keep_apart(functions::bind(plan, &mapping_of)?)?;
+        let plan = mend::plan(functions::bind(plan, &mapping_of)?)?;
         if is_explain { Ok(plan) } else { capped(plan, session.limits().max_rows_returned) }
     }
 }

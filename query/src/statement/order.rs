@@ -30,7 +30,9 @@ impl Statement {
             && query.pipe_operators.is_empty()
             && only_table(select).and_then(|table| time_field_of(&table)).is_some_and(|field| field == TIME)
             && keeps_rows_apart(select, is_aggregate)
-            && !select.projection.iter().any(hides_time);
+            && !select.projection.iter().any(hides_time)
+            // DataFusion cannot sort unnested rows by a column that is not selected.
+            && (select.projection.iter().any(shows_time) || !calls(select, &|function| function == "unnest"));
         if applies {
             let options = OrderByOptions { asc: Some(false), nulls_first: None };
             let by = OrderByExpr { expr: Expr::Identifier(Ident::with_quote('"', TIME)), options, with_fill: None };
@@ -52,7 +54,24 @@ fn keeps_rows_apart(select: &Select, is_aggregate: &dyn Fn(&str) -> bool) -> boo
     select.distinct.as_ref().is_none_or(|distinct| distinct.to_string() == "ALL")
         && select.having.is_none()
         && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
-        && select.projection.visit(&mut Aggregates { is_aggregate, subqueries: 0 }).is_continue()
+        && !calls(select, is_aggregate)
+}
+
+fn calls(select: &Select, is_wanted: &dyn Fn(&str) -> bool) -> bool {
+    select.projection.visit(&mut Calls { is_wanted, subqueries: 0 }).is_break()
+}
+
+fn shows_time(item: &SelectItem) -> bool {
+    match item {
+        SelectItem::UnnamedExpr(Expr::Identifier(column)) => name_of(column) == TIME,
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
+            parts.last().is_some_and(|last| name_of(last) == TIME)
+        }
+        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+            options.opt_except.is_none() && options.opt_exclude.is_none()
+        }
+        _ => false,
+    }
 }
 
 /// Whether it gives the time column's name to something else.
@@ -71,13 +90,13 @@ fn hides_time(item: &SelectItem) -> bool {
     }
 }
 
-/// Stops at an aggregate that is neither a window function nor in a subquery.
-struct Aggregates<'a> {
-    is_aggregate: &'a dyn Fn(&str) -> bool,
+/// Stops at a wanted call that is neither a window function nor in a subquery.
+struct Calls<'a> {
+    is_wanted: &'a dyn Fn(&str) -> bool,
     subqueries: usize,
 }
 
-impl Visitor for Aggregates<'_> {
+impl Visitor for Calls<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
@@ -94,7 +113,7 @@ impl Visitor for Aggregates<'_> {
         if let Expr::Function(call) = expr
             && call.over.is_none()
             && self.subqueries == 0
-            && table_name(&call.name).is_some_and(|name| (self.is_aggregate)(&name))
+            && table_name(&call.name).is_some_and(|name| (self.is_wanted)(&name))
         {
             return ControlFlow::Break(());
         }

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, Ident, ObjectName, Query, Select, SetExpr, TableFactor, Visit, Visitor,
+    self, Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, TableFactor, Visit,
+    Visitor,
 };
 
 use super::only_reads;
@@ -92,7 +93,8 @@ impl Visitor for Survey {
             SetExpr::SetOperation { left, .. } => Some(left),
             _ => None,
         });
-        at_most(chain.count() + query.pipe_operators.len(), MAX_SIZE.relations as usize, "set operations and pipes")
+        at_most(chain.count() + query.pipe_operators.len(), MAX_SIZE.relations as usize, "set operations and pipes")?;
+        refuse_miscounted(&query.body)
     }
 
     fn post_visit_query(&mut self, query: &Query) -> Step {
@@ -111,7 +113,15 @@ impl Visitor for Survey {
         if select.into.is_some() {
             return Step::Break(only_reads());
         }
-        refuse_ignored(&[("PREWHERE", select.prewhere.is_some()), ("CONNECT BY", !select.connect_by.is_empty())])?;
+        let picks_by_name = |item: &SelectItem| match item {
+            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.opt_ilike.is_some(),
+            _ => false,
+        };
+        refuse_ignored(&[
+            ("PREWHERE", select.prewhere.is_some()),
+            ("CONNECT BY", !select.connect_by.is_empty()),
+            ("* ILIKE", select.projection.iter().any(picks_by_name)),
+        ])?;
         at_most(select.from.len(), MAX_JOINS, "tables in a FROM")?;
         let (latest, earlier) = self.struct_fields;
         self.struct_fields = (0, latest.max(1) * earlier.max(1));
@@ -149,6 +159,10 @@ impl Visitor for Survey {
         )?;
         if let Err(error) = check_arrow_cast(expr) {
             return Step::Break(error);
+        }
+        // DataFusion would take its pattern for a regular expression.
+        if let Expr::SimilarTo { .. } = expr {
+            return Step::Break(Error::invalid("not supported: SIMILAR TO; use LIKE, or ~ with a regular expression"));
         }
         if let Expr::Cube(columns) = expr {
             at_most(columns.len(), MAX_CUBE, "columns in a CUBE")?;
@@ -232,4 +246,14 @@ fn refuse_ignored(clauses: &[(&str, bool)]) -> Step {
         Some((clause, _)) => Step::Break(Error::invalid(format!("not supported: the {clause} clause"))),
         None => Step::Continue(()),
     }
+}
+
+/// DataFusion answers `INTERSECT ALL` and `EXCEPT ALL` with all of a row's copies or none.
+fn refuse_miscounted(body: &SetExpr) -> Step {
+    let SetExpr::SetOperation { left, op, set_quantifier, right } = body else { return Step::Continue(()) };
+    if *op != SetOperator::Union && matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName) {
+        return Step::Break(Error::invalid(format!("not supported: {op} ALL; leave out ALL, or compare counts")));
+    }
+    refuse_miscounted(left)?;
+    refuse_miscounted(right)
 }

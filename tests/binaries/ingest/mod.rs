@@ -6,7 +6,6 @@ mod cluster;
 mod deletes;
 mod durability;
 mod grpc;
-mod in_lists;
 mod jaeger;
 mod jobs;
 mod kills;

@@ -4,6 +4,7 @@ mod cache;
 mod cookbook;
 mod guards;
 mod limits;
+mod mended;
 mod results;
 mod statements;
 

@@ -69,6 +69,12 @@ fn an_error_names_the_key_column_or_position() {
         (sql("SELECT id FROM logs PREWHERE id = 1"), &["PREWHERE"]),
         (sql("SELECT id FROM logs TABLESAMPLE (1 PERCENT)"), &["TABLESAMPLE"]),
         (sql("WITH RECURSIVE n AS (SELECT 1 AS i UNION SELECT 2 FROM n LIMIT 1) SELECT * FROM n"), &["LIMIT"]),
+        (sql("SELECT * ILIKE 'i%' FROM logs"), &["ILIKE"]),
+        (sql("SELECT id FROM logs WHERE host SIMILAR TO 'web%'"), &["SIMILAR TO"]),
+        (sql("SELECT 1 UNION ALL SELECT id FROM logs INTERSECT ALL SELECT 1"), &["INTERSECT ALL"]),
+        (sql("SELECT host FROM logs EXCEPT ALL SELECT 'web-1'"), &["EXCEPT ALL"]),
+        (sql("SELECT id FROM logs WHERE id > ALL (SELECT id FROM logs)"), &["> ALL", "max"]),
+        (sql("SELECT 1 FROM logs a WHERE id NOT IN (SELECT b.id FROM logs b WHERE b.id > a.id)"), &["NOT EXISTS"]),
         (json!({}), &["query"]),
         (json!([1]), &["JSON object"]),
         (json!({"query": 1}), &["query"]),
@@ -124,6 +130,7 @@ fn only_a_plain_select_of_a_table_timed_by_timestamp_comes_newest_first() {
         ("SELECT id FROM logs", &newest[..]),
         ("SELECT l.id FROM logs l WHERE id >= 0 LIMIT 5 OFFSET 2", &newest[2..7]),
         ("SELECT id, timestamp AS timestamp FROM logs LIMIT 3", &newest[..3]),
+        ("SELECT id, timestamp, unnest([1]) FROM logs LIMIT 3", &newest[..3]),
         ("SELECT id, count(*) OVER (), (SELECT max(id) FROM logs) FROM logs LIMIT 3", &newest[..3]),
     ];
     for (query, ids) in plain {
@@ -141,6 +148,7 @@ fn only_a_plain_select_of_a_table_timed_by_timestamp_comes_newest_first() {
         "SELECT id FROM logs UNION ALL SELECT id FROM logs",
         "EXPLAIN SELECT id FROM logs",
         "SELECT id AS timestamp FROM logs",
+        "SELECT id, unnest(string_to_array(host, '-')) FROM logs",
         "SELECT n FROM orders",
         "SELECT 1",
     ];

@@ -1,0 +1,51 @@
+//! `IN`, `ANY` and `ALL` with a subquery.
+//!
+//! `IN` becomes a join that gives true or false, and never null. Only a `NOT IN` that every row must pass, and that is
+//! not correlated, heeds nulls. `ANY` and `ALL` take a column of the outer query for the subquery's of the same name.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, ScalarValue, not_impl_err};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::expr_fn::max;
+use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, cast, lit, scalar_subquery};
+
+use super::Use;
+
+pub(super) fn membership(test: InSubquery, used: Use) -> Result<Transformed<Expr>> {
+    let is_correlated = !test.subquery.outer_ref_columns.is_empty();
+    let is_right = match used {
+        Use::Required => !(test.negated && is_correlated),
+        Use::Alternative => !test.negated,
+        Use::Value | Use::PartOfList => false,
+    };
+    if is_right {
+        return Ok(Transformed::no(Expr::InSubquery(test)));
+    }
+    if is_correlated {
+        return not_impl_err!("NOT IN, or the value of IN, with a correlated subquery; use EXISTS or NOT EXISTS");
+    }
+    let (plan, negated) = (test.subquery.subquery.clone(), test.negated);
+    let count_null = |value: Expr| cast(value.is_null(), DataType::Int64);
+    let item = Expr::Column(Column::from(plan.schema().qualified_field(0)));
+    // Null if there are no items, and then not even a null is in doubt.
+    let null_items = LogicalPlanBuilder::from(plan).aggregate(Vec::<Expr>::new(), [max(count_null(item))])?.build()?;
+    let nulls = scalar_subquery(Arc::new(null_items)) + count_null((*test.expr).clone());
+    let in_doubt = nulls.gt(lit(0_i64)).is_true();
+    let is_found = Expr::InSubquery(InSubquery { negated: false, ..test }).is_true();
+    let is_in = is_found.or(lit(ScalarValue::Boolean(None)).and(in_doubt));
+    Ok(Transformed::yes(if negated { Expr::Not(Box::new(is_in)) } else { is_in }))
+}
+
+pub(super) fn comparison(comparison: SetComparison, used: Use) -> Result<Expr> {
+    let SetComparison { expr, subquery, op, quantifier } = comparison;
+    let negated = match (op, quantifier) {
+        (Operator::Eq, SetQuantifier::Any) => false,
+        (Operator::NotEq, SetQuantifier::All) => true,
+        _ => return not_impl_err!("{op} {quantifier} with a subquery; compare with its min or max, or use EXISTS"),
+    };
+    Ok(membership(InSubquery { expr, subquery, negated }, used)?.data)
+}
