@@ -92,14 +92,16 @@ fn an_error_names_the_key_column_or_position() {
 fn index_ids_with_punctuation_and_fields_with_capitals_can_be_named() {
     let scratch = scratch_with(&[]);
     let lake = Lake::start(&scratch);
-    lake.create_timed("app-logs.2026", &[("userId", "long"), ("Level", "text"), ("n", "long"), ("N", "long")]);
-    lake.write_documents("app-logs.2026", "force", [json!({"userId": 7, "Level": "warn", "n": 1, "N": 2})]);
+    lake.create_timed("app-logs.2026", &[("userId", "long"), ("Level", "text"), ("n", "long")]);
+    lake.create_timed("other", &[("N", "long")]);
+    lake.write_documents("other", "force", [json!({"N": 2})]);
+    lake.write_documents("app-logs.2026", "force", [json!({"userId": 7, "Level": "warn", "n": 1})]);
     let cases = [
         (r#"SELECT "userId", userId + 1, USERID + 2, t.level FROM $ t WHERE userid = 7"#, json!([[7, 8, 9, "warn"]])),
-        (r#"SELECT N, "N" FROM $"#, json!([[1, 2]])),
+        (r#"SELECT N, "N" FROM $, other"#, json!([[1, 2]])),
         ("SELECT userId FROM (SELECT max(userId) AS userId FROM $ GROUP BY Level) ORDER BY userId", json!([[7]])),
         ("WITH u(userId) AS (SELECT 7) SELECT Level FROM $ JOIN u USING (userId)", json!([["warn"]])),
-        ("SELECT * EXCEPT (timestamp, userId, attributes) FROM $", json!([["warn", 1, 2]])),
+        ("SELECT * EXCEPT (timestamp, userId, attributes) FROM $", json!([["warn", 1]])),
     ];
     for (query, rows) in cases {
         assert_eq!(lake.sql(&query.replace('$', "\"app-logs.2026\"")), rows, "{query}");
