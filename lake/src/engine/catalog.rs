@@ -195,7 +195,8 @@ impl Catalog {
     /// Forgets a table, and leaves its `folder` to be deleted.
     pub fn drop_table(&self, uuid: Uuid, folder: Garbage) -> Result<()> {
         let delete = |from| Statement::new(format!("DELETE FROM {from} WHERE table_uuid = $1")).bind(uuid);
-        let deletes = ["needle_tables", "needle_garbage", "needle_turns", "needle_barriers"].map(delete);
+        let deletes =
+            ["needle_tables", "needle_garbage", "needle_turns", "needle_barriers", "needle_upkeep"].map(delete);
         self.transact(deletes.into_iter().chain(add_garbage(uuid, &[folder])).collect()).map(drop)
     }
 
