@@ -1,6 +1,7 @@
 //! Looking after one table: choosing its next chore, and doing it.
 
 use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -75,15 +76,17 @@ impl Shared {
         outcome
     }
 
+    /// A chore that fails is left out for the rest of the turn, so that one bad file stops no erasure and no merge.
     fn tend(&self, uuid: Uuid, mut orphans_due: bool, now_ms: i64) -> Result<()> {
         let Some(table) = self.latest_table(uuid)? else { return self.catalog.strike_off(uuid) };
         let (mut tenure, started) = (None, Instant::now());
+        let (mut failed, mut outcome) = (Vec::new(), Ok(()));
         for _ in (0..TURN.0).take_while(|_| started.elapsed() < TURN.1) {
             let version = table.committed();
-            let next = self.next_chore(&version, orphans_due, now_ms);
+            let next = self.next_chore(&version, orphans_due, &failed, now_ms);
             let chore = match next.inspect_err(|error| self.readers.notice(&table, &version, error))? {
                 Next::Do(chore) => chore,
-                Next::RestUntil(until_ms) => return self.catalog.rest(&version.row, until_ms),
+                Next::RestUntil(until_ms) => return outcome.and_then(|()| self.catalog.rest(&version.row, until_ms)),
             };
             if tenure.is_none() {
                 tenure = Tenure::take(self, &table, false)?;
@@ -94,21 +97,36 @@ impl Shared {
                 }
             }
             let Some(tenure) = &tenure else { break };
-            match chore {
-                Chore::Retain { cutoff, manifests } => tenure.retain(&version, cutoff, &manifests)?,
-                Chore::Scrub => tenure.scrub(&version)?,
-                Chore::CollectOrphans => tenure.collect_orphans(now_ms).map(|()| orphans_due = false)?,
-                Chore::Compact(merges) => tenure.compact(&version, merges)?,
-                Chore::MergeFragments(parts) => tenure.merge_fragments(&version, parts)?,
+            let kind = discriminant(&chore);
+            let done = match chore {
+                Chore::Retain { cutoff, manifests } => tenure.retain(&version, cutoff, &manifests),
+                Chore::Scrub => tenure.scrub(&version),
+                Chore::CollectOrphans => tenure.collect_orphans(now_ms).map(|()| orphans_due = false),
+                Chore::Compact(merges) => tenure.compact(&version, merges),
+                Chore::MergeFragments(parts) => tenure.merge_fragments(&version, parts),
                 Chore::ExpireSnapshots => {
-                    _ = tenure.amend(&version, Staged::default(), |_| Ok(Some(Change::default())))?
+                    tenure.amend(&version, Staged::default(), |_| Ok(Some(Change::default()))).map(drop)
+                }
+            };
+            match done {
+                Ok(()) => {}
+                Err(Error::Stopped | Error::Conflict(_) | Error::Catalog(_)) => return outcome.and(done),
+                Err(_) => {
+                    failed.push(kind);
+                    outcome = outcome.and(done);
                 }
             }
         }
-        Ok(())
+        outcome
     }
 
-    fn next_chore(&self, version: &Committed, orphans_due: bool, now_ms: i64) -> Result<Next> {
+    fn next_chore(
+        &self,
+        version: &Committed,
+        orphans_due: bool,
+        failed: &[Discriminant<Chore>],
+        now_ms: i64,
+    ) -> Result<Next> {
         let period = version.shape.config.retention.as_ref().map(|retention| retention.period_secs);
         let period_ms = period.map_or(NEVER, |seconds| millis(Duration::from_secs(seconds)));
         let cutoff = now_ms.saturating_sub(period_ms).saturating_mul(1000);
@@ -131,22 +149,17 @@ impl Shared {
         let expiry_ms = version.first_replaced_ms.map(|at| at.saturating_add(retention).saturating_add(retention / 10));
         let expiry_ms = expiry_ms.map_or(NEVER, |at| at.saturating_add(1));
         // Whatever erases comes first, so that no backlog of merges holds it up.
-        Ok(Next::Do(if !expired.is_empty() {
-            Chore::Retain { cutoff, manifests: expired }
-        } else if version.scrub_due {
-            Chore::Scrub
-        } else if expiry_ms <= now_ms.min(crate::engine::now_ms()) {
-            Chore::ExpireSnapshots
-        } else if orphans_due {
-            Chore::CollectOrphans
-        } else if !plan.merges.is_empty() {
-            Chore::Compact(plan.merges)
-        } else if fragments_ms <= now_ms {
-            Chore::MergeFragments(fragments)
-        } else {
-            let settle_ms = plan.unsettled_since.map_or(NEVER, |since| since.saturating_add(quiet));
-            return Ok(Next::RestUntil(rest_ms.min(settle_ms).min(fragments_ms).min(expiry_ms)));
-        }))
+        let due = [
+            (!expired.is_empty()).then_some(Chore::Retain { cutoff, manifests: expired }),
+            version.scrub_due.then_some(Chore::Scrub),
+            (expiry_ms <= now_ms.min(crate::engine::now_ms())).then_some(Chore::ExpireSnapshots),
+            orphans_due.then_some(Chore::CollectOrphans),
+            (!plan.merges.is_empty()).then_some(Chore::Compact(plan.merges)),
+            (fragments_ms <= now_ms).then_some(Chore::MergeFragments(fragments)),
+        ];
+        let settle_ms = plan.unsettled_since.map_or(NEVER, |since| since.saturating_add(quiet));
+        let rest = Next::RestUntil(rest_ms.min(settle_ms).min(fragments_ms).min(expiry_ms));
+        Ok(due.into_iter().flatten().find(|chore| !failed.contains(&discriminant(chore))).map_or(rest, Next::Do))
     }
 }
 
@@ -178,19 +191,23 @@ impl Tenure<'_> {
         outcome
     }
 
+    /// Likewise, a file that cannot be read keeps no other file's rows.
     fn retain(&self, version: &Committed, cutoff: i64, manifests: &[ManifestFile]) -> Result<()> {
         let time = version.shape.mapping.time_column();
         let keeps = |rows: &RecordBatch| {
             self.go_on()?;
             Ok(times(rows.column(time)).iter().map(|time| Some(*time >= cutoff)).collect())
         };
-        let mut rewrite = Rewrite::default();
+        let (mut rewrite, mut outcome) = (Rewrite::default(), Ok(()));
         for manifest in manifests {
             for file in Brief::all(version, manifest)?.into_iter().filter(|file| file.expires() <= cutoff) {
                 if *file.times.end() < cutoff {
                     rewrite.removed.push(file);
-                } else {
-                    rewrite = rewrite.join(gently(half_the_cores(), || Rewrite::filtered(version, file, keeps))?);
+                    continue;
+                }
+                match gently(half_the_cores(), || Rewrite::filtered(version, file, keeps)) {
+                    Err(error @ (Error::Unreadable { .. } | Error::Stale(_))) => outcome = Err(error),
+                    filtered => rewrite = rewrite.join(filtered?),
                 }
             }
             if rewrite.removed.len() >= MOST_FILES {
@@ -198,10 +215,10 @@ impl Tenure<'_> {
             }
         }
         let rows = rewrite.rows_lost();
-        if self.commit(version, rewrite, Extras::default())? {
+        if !rewrite.removed.is_empty() && self.commit(version, rewrite, Extras::default())? {
             self.done().expired_rows.fetch_add(rows, Relaxed);
         }
-        Ok(())
+        outcome
     }
 
     /// Writes some such fragments again, or records that there are none left.

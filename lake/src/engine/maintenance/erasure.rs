@@ -15,11 +15,11 @@ impl Shared {
     /// The work of a thread that every role has.
     pub(in crate::engine) fn forget_deleted_rows(&self) {
         let retention = self.options.snapshot_retention;
-        let mut forgotten = 0;
+        let mut forgotten = (0, 0);
         while self.schedule.sleep((retention / 10).clamp(Duration::from_secs(1), Duration::from_secs(60))) {
             match self.catalog.erasures(millis(retention)) {
-                Ok(count) if count != forgotten => {
-                    forgotten = count;
+                Ok(erasures) if erasures != forgotten => {
+                    forgotten = erasures;
                     self.options.cache.clear();
                     self.readers.clear();
                     self.maintenance.digests.clear();

@@ -134,18 +134,28 @@ impl Tenure<'_> {
         let added: Vec<_> = rewrite.added.iter().collect();
         let indexed = gently(half_the_cores(), || keys::build(&begun.folder, &begun.shape, &added, &mut written))?;
         let mut whereabouts = Whereabouts::new(begun, &rewrite.removed)?;
+        let paths = whereabouts.paths.clone();
         let mut dropper = Dropper::new(begun, rewrite.removed.iter().map(|file| &*file.path), &shared.readers.blocks)?;
         let notice = |error: &Error| shared.readers.notice(self.table, &self.table.committed(), error);
-        // The fragments are searched now, while no commit waits.
-        begun.parts().and_then(|parts| dropper.drop_from(parts)).inspect_err(notice)?;
+        // It was indexed by the keys of `begun`, and may have dropped rows by its retention.
+        let mut holders = |base: &Committed| {
+            let (old, new) = (&begun.shape, &base.shape);
+            let same_rules = old.keyed.keys == new.keyed.keys && old.config.retention == new.config.retention;
+            if same_rules { whereabouts.find(base) } else { Ok(None) }
+        };
+        // The fragments are searched now, while no commit waits. Those of `begun` may be deleted after a long rewrite.
+        let latest = self.table.committed();
+        if holders(&latest)?.is_none() {
+            return Ok(false);
+        }
+        latest.parts().and_then(|parts| dropper.drop_from(parts)).inspect_err(notice)?;
 
         let change = |base: &Arc<Committed>| {
-            let same_keys = base.shape.keyed.keys == begun.shape.keyed.keys;
-            let Some(manifests) = whereabouts.find(base)?.filter(|_| same_keys) else { return Ok(None) };
+            let Some(manifests) = holders(base)? else { return Ok(None) };
             let mut parts = dropper.drop_from(base.parts()?)?;
             parts.extend(indexed.iter().cloned());
             let removed = Removed {
-                paths: whereabouts.paths.clone(),
+                paths: paths.clone(),
                 manifests,
                 rows: rewrite.rows_removed(),
                 bytes: rewrite.removed.iter().map(|file| file.bytes).sum(),

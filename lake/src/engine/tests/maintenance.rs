@@ -182,6 +182,25 @@ fn a_damaged_file_is_reported_and_holds_up_no_other_day() {
 }
 
 #[test]
+fn a_file_that_retention_cannot_read_stops_no_other_expiry_and_no_merge() {
+    let (lake, now) = (maintained(|_| {}), now_ms());
+    let aged = |days: Range<i64>| days.map(|days| (days, (now - days * DAY_MS) * 1000, "a")).collect::<Vec<_>>();
+    put(&lake.lake, &aged(1..30), CommitMode::Force);
+    let damaged = lake.view().files().unwrap()[0].file_path().to_owned();
+    put(&lake.lake, &aged(30..32), CommitMode::Force);
+    (0..6).for_each(|_| put(&lake.lake, &aged(0..1), CommitMode::Force));
+    lake.lake.update_index(&tenant(), keeping(10)).unwrap();
+    let bytes = fs::read(&damaged).unwrap();
+    fs::write(&damaged, vec![0; bytes.len()]).unwrap();
+    assert!(lake.lake.shared.tend_tables(now).unwrap_err().to_string().contains(&damaged));
+    assert_eq!((lake.view().files().unwrap().len(), lake.lake.maintained().expired_rows.load(Relaxed)), (2, 2));
+
+    fs::write(&damaged, bytes).unwrap();
+    lake.tend_at(now + 60_000);
+    assert_eq!(all_ids(&lake.view()), [vec![0; 5], up_to(10)].concat());
+}
+
+#[test]
 fn a_file_of_many_days_is_split_into_a_bounded_number() {
     for (days, files) in [(20, 20), (520, 513)] {
         let lake = maintained(|_| {});
@@ -261,6 +280,22 @@ fn a_deleted_value_leaves_every_file_fragment_and_cache_of_an_idle_table() {
     assert_eq!((holders(), all_ids(&lake.view())), ((0, 0), up_to(8)));
     lake.assert_no_spare_files();
     eventually("caches are emptied", || cleared.load(Relaxed));
+}
+
+#[test]
+fn caches_are_emptied_for_a_task_that_takes_the_place_of_one_struck_from_the_ledger() {
+    let lake = maintained(|options| options.snapshot_retention = Duration::ZERO);
+    let cleared = Arc::new(AtomicBool::new(false));
+    lake.lake.on_erasure({
+        let cleared = cleared.clone();
+        move || cleared.store(true, Relaxed)
+    });
+    lake.commit(0..4);
+    for predicate in ["2 0 9", "2 1 9"] {
+        lake.sql("DELETE FROM needle_delete_tasks");
+        assert_eq!(lake.delete(predicate).rows_deleted, Some(2));
+        eventually("caches are emptied", || cleared.swap(false, Relaxed));
+    }
 }
 
 #[test]

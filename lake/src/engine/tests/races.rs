@@ -1,8 +1,12 @@
 //! Two processes on one table, with one of them paused between writing its files and committing them.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::maintenance::{DAY_MS, maintained, put, request, task};
+use arrow::array::BooleanArray;
+use iceberg::spec::ManifestEntryRef;
+use parking_lot::Mutex;
+
+use super::maintenance::{DAY_MS, keeping, maintained, put, request, task};
 use super::*;
 
 const LAPSE: &str = "UPDATE needle_leases SET expires_ms = 0";
@@ -119,6 +123,64 @@ fn f18_a_delete_that_a_compaction_and_an_append_overtake_is_planned_again() {
     assert_eq!((task(&peer, id).state, latest_ids(&lake)), (TaskState::Running, up_to(13)));
     lake.lake.sweep().unwrap();
     assert_eq!((task(&peer, id).rows_deleted, latest_ids(&lake)), (Some(6), vec![0, 2, 4, 6, 8, 10, 12]));
+}
+
+#[test]
+fn f18_a_delete_that_outlasts_the_fragments_of_its_snapshot_still_commits() {
+    static GATE: Mutex<()> = Mutex::new(());
+    static IS_READING: AtomicBool = AtomicBool::new(false);
+    /// `id = 0`, once the gate is open.
+    struct Slow;
+    impl RowFilter for Slow {
+        fn reads(&self, column: &str) -> bool {
+            column == "id"
+        }
+
+        fn matches(&self, rows: &RecordBatch) -> Result<BooleanArray, String> {
+            IS_READING.store(true, Relaxed);
+            let _open = GATE.lock();
+            Ok(ids(rows).into_iter().map(|id| Some(id == 0)).collect())
+        }
+
+        fn keys(&self) -> Option<(&str, &[String])> {
+            None
+        }
+
+        fn may_match(&self, files: &[ManifestEntryRef]) -> Vec<bool> {
+            vec![true; files.len()]
+        }
+    }
+    let lake = Fixture::with(|options| {
+        options.predicates = Some(|_, _, _| Ok(Box::new(Slow)));
+        options.snapshot_retention = Duration::ZERO;
+    });
+    lake.commit(0..2);
+    let fragment = lake.table_folder().join("keys/parts").join(&lake.version().parts().unwrap()[0].id);
+    let (id, mut rows) = (submit(&lake.lake, &lake.lake, ""), 2);
+    std::thread::scope(|scope| {
+        let (closed, working) = (GATE.lock(), scope.spawn(|| lake.lake.shared.run_tasks(now_ms())));
+        eventually("the task reads rows", || IS_READING.load(Relaxed));
+        eventually("its fragment is merged and deleted", || {
+            lake.commit(rows..rows + 1);
+            rows += 1;
+            lake.lake.shared.sweep(now_ms()).unwrap();
+            !fragment.exists()
+        });
+        drop(closed);
+        working.join().unwrap().unwrap();
+    });
+    assert_eq!((task(&lake.lake, id).rows_deleted, all_ids(&lake.view())), (Some(1), (1..rows).collect()));
+}
+
+#[test]
+fn no_row_expires_by_a_retention_that_was_lengthened_meanwhile() {
+    let (lake, now) = (shared_lake(|_| {}), now_ms());
+    let rows: Vec<_> = (0..30).map(|days| (days, (now - days * DAY_MS) * 1000, "a")).collect();
+    put(&lake.lake, &rows, CommitMode::Force);
+    lake.lake.update_index(&tenant(), keeping(10)).unwrap();
+    let peer = open_peer(&lake);
+    paused(&lake, || lake.tend_at(now), || peer.update_index(&tenant(), keeping(100)).unwrap());
+    assert_eq!(latest_ids(&lake), up_to(30));
 }
 
 #[test]

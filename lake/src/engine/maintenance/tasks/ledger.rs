@@ -94,11 +94,12 @@ impl Catalog {
         self.entries(select(UNFINISHED))
     }
 
-    /// How many tasks removed rows more than `age_ms` ago.
-    pub(in crate::engine::maintenance) fn erasures(&self, age_ms: i64) -> Result<i64> {
-        let count = "SELECT count(*) FROM needle_delete_tasks \
+    /// How many tasks removed rows more than `age_ms` ago, and when the last did. Operators may delete old tasks, so
+    /// the count alone can stay the same.
+    pub(in crate::engine::maintenance) fn erasures(&self, age_ms: i64) -> Result<(i64, i64)> {
+        let count = "SELECT count(*), COALESCE(max(ended_ms), 0) FROM needle_delete_tasks \
                      WHERE state = 'done' AND rows_deleted > 0 AND ended_ms <= $now - $1";
-        Ok(self.select::<(i64,)>(Statement::new(count).bind(age_ms))?.pop().map_or(0, |(count,)| count))
+        Ok(self.select::<(i64, i64)>(Statement::new(count).bind(age_ms))?.pop().unwrap_or_default())
     }
 
     fn entries(&self, select: Statement) -> Result<Vec<Entry>> {
