@@ -34,7 +34,8 @@ pub fn compile(mapping: &DocMapping, schema: &SchemaRef, sql: &str) -> Result<Bo
 impl Predicate {
     fn new(mapping: &DocMapping, schema: &SchemaRef, sql: &str) -> Result<Self> {
         let (state, all) = (standalone_state(), Arc::new(DFSchema::try_from(schema.clone())?));
-        let parsed = ExprWithAlias { expr: parse_expression(sql)?, alias: None };
+        let fields = schema.fields().iter().map(|field| field.name().as_str());
+        let parsed = ExprWithAlias { expr: parse_expression(sql, fields)?, alias: None };
         let expr = state.create_logical_expr_from_sql_expr(parsed, &all)?;
         expr.apply(|part| Ok(check(part).map(|()| TreeNodeRecursion::Continue)?))?;
 

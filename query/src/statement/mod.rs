@@ -62,13 +62,14 @@ impl Statement {
     }
 }
 
-/// Parses exactly one expression, within the limits of a statement.
-pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
-    let parsed = dialect::parse(tokens::read(sql)?, |parser| parser.parse_into_expr())?;
+/// Parses exactly one expression over `fields`, within the limits of a statement.
+pub fn parse_expression<'a>(sql: &str, fields: impl Iterator<Item = &'a str> + Clone) -> Result<ast::Expr> {
+    let mut parsed = dialect::parse(tokens::read(sql)?, |parser| parser.parse_into_expr())?;
     if let Some(alias) = parsed.alias {
         return Err(Error::invalid(format!("expected the end of the expression, found {alias}{}", at(alias.span))));
     }
     Survey::of(&parsed.expr)?;
+    names::spell_expression(&mut parsed.expr, fields);
     Ok(parsed.expr)
 }
 

@@ -15,16 +15,17 @@ use crate::Result;
 impl Statement {
     /// Spells each unquoted column name as the one of `fields` that equals it but for case, if only one does.
     pub(crate) fn spell_as<'a>(&mut self, fields: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-        if !fields.clone().any(|field| field.contains(|c: char| c.is_ascii_uppercase())) {
-            return Ok(());
+        if let Some(mut speller) = Speller::of(fields) {
+            let ControlFlow::Continue(()) = VisitMut::visit(query_of(&mut self.tree)?, &mut speller);
         }
-        let mut spellings = HashMap::new();
-        for field in fields {
-            let spelling = spellings.entry(field.to_ascii_lowercase()).or_insert(Some(field));
-            spelling.take_if(|spelling| *spelling != field);
-        }
-        let ControlFlow::Continue(()) = VisitMut::visit(query_of(&mut self.tree)?, &mut Speller(spellings));
         Ok(())
+    }
+}
+
+/// The same for an expression.
+pub(super) fn spell_expression<'a>(expr: &mut Expr, fields: impl Iterator<Item = &'a str> + Clone) {
+    if let Some(mut speller) = Speller::of(fields) {
+        let ControlFlow::Continue(()) = VisitMut::visit(expr, &mut speller);
     }
 }
 
@@ -33,7 +34,20 @@ struct Speller<'a>(HashMap<String, Option<&'a str>>);
 
 type Step = ControlFlow<Infallible>;
 
-impl Speller<'_> {
+impl<'a> Speller<'a> {
+    /// `None` if SQL's own lower case spells them all.
+    fn of(fields: impl Iterator<Item = &'a str> + Clone) -> Option<Self> {
+        if !fields.clone().any(|field| field.contains(|c: char| c.is_ascii_uppercase())) {
+            return None;
+        }
+        let mut spellings = HashMap::new();
+        for field in fields {
+            let spelling = spellings.entry(field.to_ascii_lowercase()).or_insert(Some(field));
+            spelling.take_if(|spelling| *spelling != field);
+        }
+        Some(Speller(spellings))
+    }
+
     fn spell(&self, ident: &mut Ident) {
         if ident.quote_style.is_none()
             && let Some(Some(field)) = self.0.get(&ident.value.to_ascii_lowercase())

@@ -17,9 +17,12 @@ fn only_space_comments_and_the_case_of_unquoted_words_are_normalized_away() {
 
 #[test]
 fn an_expression_is_all_of_its_text() {
-    assert_eq!(parse_expression("a = 1 -- why").unwrap().to_string(), "a = 1");
+    assert_eq!(
+        parse_expression("a = userid -- why", ["a", "userId"].into_iter()).unwrap().to_string(),
+        r#""a" = "userId""#
+    );
     for text in ["", "a = 1;", "a = 1 b", "a = 1 AS b", "a = 1) OR (true", "a, b"] {
-        assert!(parse_expression(text).is_err(), "{text}");
+        assert!(parse_expression(text, [].into_iter()).is_err(), "{text}");
     }
 }
 

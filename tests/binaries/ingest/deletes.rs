@@ -66,6 +66,19 @@ fn a_task_deletes_the_rows_that_a_query_with_its_predicate_finds() {
 }
 
 #[test]
+fn a_field_with_capitals_needs_no_quotes_as_in_a_query() {
+    let scratch = scratch_with(&[("NEEDLE_SWEEP_SECS", "0.02")]);
+    let lake = Lake::with_orders(&scratch);
+    let mut config = lake.query.get("/api/v1/indexes/orders").ok();
+    config["doc_mapping"]["field_mappings"].as_array_mut().unwrap().push(json!({"name": "userId", "type": "long"}));
+    lake.query.send("PUT /api/v1/indexes/orders", &[JSON], config.to_string()).ok();
+    let rows = (0..4).map(|n| json!({"at": T0, "k": "a", "n": n, "userId": n}));
+    lake.ingest.send("POST /orders/_bulk", &[], bulk_body(rows)).ok();
+    lake.delete("userId = 0 OR USERID = 1 OR \"userId\" = 2", Value::Null);
+    assert_eq!(lake.stored(), [3]);
+}
+
+#[test]
 fn bounds_are_half_open_in_any_time_zone_and_reach_uncommitted_rows() {
     let scratch = scratch_with(&[("NEEDLE_SWEEP_SECS", "0.02")]);
     let lake = Lake::with_orders(&scratch);
