@@ -131,7 +131,7 @@ pub(super) fn named_by(table: &Location, snapshot: &Snapshot) -> Result<Vec<Stri
     Ok(list.fragments.into_iter().map(|part| part.id).chain([file.name().into()]).collect())
 }
 
-fn name_in(fragment: &Fragment, file: u32) -> Result<String> {
+pub(super) fn name_in(fragment: &Fragment, file: u32) -> Result<String> {
     Ok(file_name(&fragment.file_record(&fragment.file_slot(file)?)?.path).into())
 }
 

@@ -20,6 +20,11 @@ pub(super) fn half_the_cores() -> usize {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 8)
 }
 
+/// For work that takes rows out, which someone may be waiting for. Each thread may have a row group in memory.
+pub(super) fn erasing_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(4)
+}
+
 fn run<T: Send>(pool: ThreadPoolBuilder, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let pool = pool.thread_name(|_| "needle-rewrite".into()).stack_size(STACK_BYTES).build();
     pool.map_err(|error| Error::io("a thread", std::io::Error::other(error)))?.install(work)

@@ -1,6 +1,5 @@
 //! Checking an index against itself and its data files.
 
-use bytes::Bytes;
 use formats::fragment::RowGroupInfo;
 use formats::pages::PageInfo;
 use rayon::prelude::*;
@@ -10,12 +9,9 @@ use super::{FileProblem, Indexer, threads_for};
 use crate::fragment::check_whole;
 use crate::registry::{self, FragmentPart, Registry};
 use crate::scan::ReadAhead;
-use crate::source::IndexedFile;
+use crate::source::{IndexedFile, LiveFragment};
 use crate::store::Location;
 use crate::{Error, Progress, Result, StaleFile};
-
-/// Data files are read this much at a time, from a disk and from a store.
-const READ_BYTES: [u64; 2] = [256 << 10, 4 << 20];
 
 /// What a check found.
 #[derive(Clone, Debug, Serialize)]
@@ -88,6 +84,13 @@ impl Indexer {
     }
 }
 
+impl LiveFragment {
+    /// Whether every page at `location` has the checksums of the fragment's file with this number.
+    pub fn pages_match(&self, file: u32, location: &Location) -> Result<bool> {
+        pages_match(&IndexedFile::load(&[(&*self.fragment, file)], true, &Default::default())?[0], location)
+    }
+}
+
 /// Fails as stale unless the file at `location` is the one that was indexed.
 fn check_file(file: &IndexedFile, location: &Location, read_pages: bool) -> Result<()> {
     let (stored, live) = (&file.record.identity, location.stat()?);
@@ -103,9 +106,7 @@ fn check_file(file: &IndexedFile, location: &Location, read_pages: bool) -> Resu
 /// Whether every page has the checksums that were taken when it was indexed.
 fn pages_match(file: &IndexedFile, location: &Location) -> Result<bool> {
     let IndexedFile { fragment, record, .. } = file;
-    let ahead = READ_BYTES[usize::from(location.as_local().is_none())];
-    let reader = location.open(Some(&record.identity))?;
-    let data = ReadAhead::new(record.path.clone(), reader, 0..record.identity.size, ahead, Bytes::new());
+    let data = ReadAhead::whole(location, &record.identity)?;
     for group in fragment.checked(RowGroupInfo::table(&file.follow(&record.row_groups)?))? {
         for pages in fragment.checked(RowGroupInfo::page_tables(&file.follow(group.columns())?))? {
             for page in fragment.checked(PageInfo::table(&file.follow(pages)?))? {

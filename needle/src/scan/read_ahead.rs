@@ -5,12 +5,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use formats::file::Identity;
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use crate::store::Reader;
+use crate::store::{Location, Reader};
 use crate::{Error, Result};
+
+/// A whole file is read this much at a time, from a disk and from a store.
+const WHOLE_READ: [u64; 2] = [256 << 10, 4 << 20];
 
 /// A part of a file, such as a column chunk, and a window on it that moves as it is read. Offsets are the file's.
 ///
@@ -32,6 +36,12 @@ impl ReadAhead {
     pub(crate) fn new(path: Arc<str>, reader: Reader, range: Range<u64>, ahead: u64, first: Bytes) -> Self {
         let window = Mutex::new((range.start, first));
         ReadAhead(Arc::new(Part { path, reader, range, ahead, window }))
+    }
+
+    /// Reads all of one version of a file.
+    pub(crate) fn whole(location: &Location, identity: &Identity) -> Result<Self> {
+        let (reader, ahead) = (location.open(Some(identity))?, WHOLE_READ[usize::from(location.as_local().is_none())]);
+        Ok(ReadAhead::new(location.to_string().into(), reader, 0..identity.size, ahead, Bytes::new()))
     }
 
     /// The bytes from `start` to the window's end: at least `least` of them.

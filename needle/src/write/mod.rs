@@ -5,6 +5,7 @@
 //! and dictionary encodings are used, and every column has a page index.
 
 mod sort;
+mod splice;
 mod stretch;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use rayon::prelude::*;
 
 pub(crate) use sort::{Gather, SortOrder, row_bytes, sort_keys, sorted, without_row_number};
+pub use splice::Original;
 pub use stretch::Stretch;
 
 use crate::{Error, Result};

@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use super::agenda::NEVER;
 use super::digest::Brief;
+use super::inputs::Inputs;
 use super::rewrite::{Extras, Rewrite};
 use super::rows::times;
 use super::tiers::{self, Merge};
@@ -166,12 +167,12 @@ impl Shared {
 impl Tenure<'_> {
     /// A file that cannot be read fails this, but only after the other merges are committed.
     fn compact(&self, version: &Committed, merges: Vec<Merge>) -> Result<()> {
-        let mut outcome = Ok(());
+        let (guard, mut outcome) = (Inputs::new(self), Ok(()));
         let rewrite = gently(half_the_cores(), || {
             let (mut all, mut bytes) = (Rewrite::default(), 0);
             for merge in merges {
                 bytes += merge.inputs.iter().map(|file| file.bytes).sum::<u64>();
-                match Rewrite::merged(version, merge, || self.go_on()) {
+                match Rewrite::merged(version, merge, &guard) {
                     Err(error @ (Error::Unreadable { .. } | Error::Stale(_))) => outcome = Err(error),
                     merged => all = all.join(merged?),
                 }
@@ -193,11 +194,8 @@ impl Tenure<'_> {
 
     /// Likewise, a file that cannot be read keeps no other file's rows.
     fn retain(&self, version: &Committed, cutoff: i64, manifests: &[ManifestFile]) -> Result<()> {
-        let time = version.shape.mapping.time_column();
-        let keeps = |rows: &RecordBatch| {
-            self.go_on()?;
-            Ok(times(rows.column(time)).iter().map(|time| Some(*time >= cutoff)).collect())
-        };
+        let guard = Inputs::new(self);
+        let keeps = |rows: &RecordBatch| Ok(times(rows.column(0)).iter().map(|time| Some(*time >= cutoff)).collect());
         let (mut rewrite, mut outcome) = (Rewrite::default(), Ok(()));
         for manifest in manifests {
             for file in Brief::all(version, manifest)?.into_iter().filter(|file| file.expires() <= cutoff) {
@@ -205,7 +203,7 @@ impl Tenure<'_> {
                     rewrite.removed.push(file);
                     continue;
                 }
-                match gently(half_the_cores(), || Rewrite::filtered(version, file, keeps)) {
+                match gently(half_the_cores(), || Rewrite::filtered(version, file, &guard, |_| false, keeps)) {
                     Err(error @ (Error::Unreadable { .. } | Error::Stale(_))) => outcome = Err(error),
                     filtered => rewrite = rewrite.join(filtered?),
                 }

@@ -14,10 +14,12 @@ mod chores;
 mod digest;
 mod erasure;
 mod garbage;
+mod inputs;
 pub(super) mod level;
 mod orphans;
 mod rewrite;
 mod rows;
+mod sieve;
 mod tasks;
 mod tiers;
 

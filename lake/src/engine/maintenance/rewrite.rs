@@ -7,13 +7,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::datatypes::Fields;
 use iceberg::spec::{DataFile, Operation};
 use needle::{Error, Result};
 
 use super::Tenure;
 use super::digest::Brief;
-use super::rows::{self, Ordered};
+use super::inputs::Inputs;
+use super::rows::{Ordered, Stored};
+use super::sieve::Sieved;
 use super::tiers::Merge;
 use crate::engine::catalog::Statement;
 use crate::engine::commit::{Change, Removed};
@@ -21,7 +23,7 @@ use crate::engine::committed::Committed;
 use crate::engine::keys::{self, Dropper};
 use crate::engine::layout::Staged;
 use crate::engine::manifests;
-use crate::engine::threads::{gently, half_the_cores};
+use crate::engine::threads::{erasing_threads, gently, half_the_cores};
 
 /// Files out and files in.
 #[derive(Default)]
@@ -40,25 +42,34 @@ pub(super) struct Extras {
 }
 
 impl Rewrite {
-    /// `file` with only the rows that `keeps` is true for.
+    /// `file` with only the rows that `keeps` is true for, or nothing if that is all of them. `keeps` gets the time,
+    /// and the columns that it `reads`.
     pub fn filtered(
         version: &Committed,
         file: Brief,
-        keeps: impl Fn(&RecordBatch) -> Result<BooleanArray>,
+        guard: &Inputs,
+        reads: impl Fn(&str) -> bool,
+        keeps: impl Fn(&RecordBatch) -> Result<BooleanArray> + Sync,
     ) -> Result<Self> {
-        let kept = rows::read(version, &file, version.shape.schema().fields())?.map(|batch| {
-            let batch = batch?;
-            filter_record_batch(&batch, &keeps(&batch)?).map_err(|error| Error::unreadable(&file.path, error))
-        });
+        let needed = |name: &str| name == version.shape.config.doc_mapping.timestamp_field || reads(name);
+        let columns: Fields =
+            version.shape.schema().fields().iter().filter(|field| needed(field.name())).cloned().collect();
+        let sieved =
+            Sieved::new(Stored::open(version, &file)?, &columns, |rows| guard.go_on().and_then(|()| keeps(rows)))?;
+        if !sieved.loses_rows() {
+            return Ok(Rewrite::default());
+        }
+        guard.check(&file)?;
         let mut staged = Staged::default();
-        let added = Ordered::new(version, kept).write(file.day, file.level, &mut staged)?;
+        let added = sieved.write(&mut staged, || guard.go_on())?;
         Ok(Rewrite { removed: vec![file], added: added.into_iter().collect(), staged })
     }
 
-    /// The same rows in fewer files, or in one for each day. `go_on` is asked before each batch.
-    pub fn merged(version: &Committed, merge: Merge, go_on: impl Fn() -> Result<()>) -> Result<Self> {
+    /// The same rows in fewer files, or in one for each day.
+    pub fn merged(version: &Committed, merge: Merge, guard: &Inputs) -> Result<Self> {
         let (Merge { inputs, level, splits }, mut staged) = (merge, Staged::default());
-        let mut rows = Ordered::merged(version, &inputs, go_on)?;
+        inputs.iter().try_for_each(|file| guard.check(file))?;
+        let mut rows = Ordered::merged(version, &inputs, || guard.go_on())?;
         let added = match splits {
             true => rows.write_days(level, &mut staged)?,
             false => Vec::from_iter(rows.write(inputs[0].day, level, &mut staged)?),
@@ -132,7 +143,8 @@ impl Tenure<'_> {
     pub(super) fn commit(&self, begun: &Committed, mut rewrite: Rewrite, extras: Extras) -> Result<bool> {
         let (shared, mut written) = (self.shared, std::mem::take(&mut rewrite.staged));
         let added: Vec<_> = rewrite.added.iter().collect();
-        let indexed = gently(half_the_cores(), || keys::build(&begun.folder, &begun.shape, &added, &mut written))?;
+        let threads = if rewrite.rows_lost() > 0 { erasing_threads() } else { half_the_cores() };
+        let indexed = gently(threads, || keys::build(&begun.folder, &begun.shape, &added, &mut written))?;
         let mut whereabouts = Whereabouts::new(begun, &rewrite.removed)?;
         let paths = whereabouts.paths.clone();
         let mut dropper = Dropper::new(begun, rewrite.removed.iter().map(|file| &*file.path), &shared.readers.blocks)?;

@@ -1,10 +1,16 @@
 //! Rows in time order, a batch at a time: from a file, from a merge of several, and into new files.
 
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Fields, TimestampMicrosecondType};
 use formats::file::Identity;
+use formats::schema::Projection;
 use iceberg::spec::DataFile;
 use needle::scan::ParquetFile;
+use needle::write::Writer;
 use needle::{Error, Result};
 
 use super::digest::Brief;
@@ -17,30 +23,53 @@ use crate::engine::time_order::{self, DAY_MICROS};
 /// Once one split has written this many days, the rest stay together, so that bad clocks cannot make a flood of files.
 const MOST_SPLIT_DAYS: usize = 512;
 
-/// The `columns` of a file's rows. Those that were added after it was written are null.
-pub(super) fn read(
-    version: &Committed,
-    file: &Brief,
-    columns: &Fields,
-) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-    let identity = Identity { size: file.bytes, mtime_ns: None, etag: None };
-    let parquet = ParquetFile::open(&version.folder.join(&file.path)?, &identity)?;
-    if parquet.num_rows() != file.rows {
-        return Err(Error::unreadable(&file.path, "it does not have the number of rows that its manifest gives"));
-    }
-    let time = columns.find(&version.shape.config.doc_mapping.timestamp_field).map(|(time, _)| time);
-    let (path, bounds, mut last) = (file.path.clone(), file.times.clone(), *file.times.start());
-    // Merges and time bounds rest on the order.
-    let mut check = move |batch: RecordBatch| {
-        let times = time.map_or(&[][..], |time| times(batch.column(time)));
-        let in_order = times.iter().all(|time| std::mem::replace(&mut last, *time) <= *time) && last <= *bounds.end();
-        if in_order {
-            Ok(batch)
-        } else {
-            Err(Error::unreadable(&path, "its times are out of order, or out of its bounds"))
+/// An open data file.
+pub(super) struct Stored<'a> {
+    pub version: &'a Committed,
+    pub file: &'a Brief,
+    parquet: ParquetFile,
+}
+
+/// These files never change, so their size is enough.
+pub(super) fn identity(file: &Brief) -> Identity {
+    Identity { size: file.bytes, mtime_ns: None, etag: None }
+}
+
+impl<'a> Stored<'a> {
+    pub fn open(version: &'a Committed, file: &'a Brief) -> Result<Self> {
+        let parquet = ParquetFile::open(&version.folder.join(&file.path)?, &identity(file))?;
+        if parquet.num_rows() != file.rows {
+            return Err(Error::unreadable(&file.path, "it does not have the number of rows that its manifest gives"));
         }
-    };
-    Ok(parquet.batches(&version.shape.keyed.binding, columns, &[])?.map(move |batch| check(batch?)))
+        Ok(Stored { version, file, parquet })
+    }
+
+    pub fn row_groups(&self) -> usize {
+        self.parquet.metadata().num_row_groups()
+    }
+
+    /// The `columns` of some row groups. Those that were added after the file was written are null.
+    pub fn read(
+        &self,
+        groups: Range<usize>,
+        columns: &Fields,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let (shape, file) = (&self.version.shape, self.file);
+        let projection = Projection::new(&self.parquet.schema(&shape.keyed.binding)?, columns);
+        let projection = projection.map_err(|error| Error::unreadable(&file.path, error))?;
+        let time = columns.find(&shape.config.doc_mapping.timestamp_field).map(|(time, _)| time);
+        let (path, bounds, mut last) = (file.path.clone(), file.times.clone(), *file.times.start());
+        // Merges and time bounds rest on the order.
+        let mut check = move |batch: RecordBatch| {
+            let times = time.map_or(&[][..], |time| times(batch.column(time)));
+            if times.iter().all(|time| std::mem::replace(&mut last, *time) <= *time) && last <= *bounds.end() {
+                Ok(batch)
+            } else {
+                Err(Error::unreadable(&path, "its times are out of order, or out of its bounds"))
+            }
+        };
+        Ok(self.parquet.scan(Arc::new(projection), groups, &[]).map(move |batch| check(batch?)))
+    }
 }
 
 pub(super) fn times(column: &dyn Array) -> &[i64] {
@@ -61,7 +90,10 @@ impl<'a> Ordered<'a> {
 
     /// The rows of all `files`. `go_on` is asked before each batch.
     pub fn merged(version: &'a Committed, files: &[Brief], go_on: impl Fn() -> Result<()> + 'a) -> Result<Self> {
-        let open = |file| Ok(Ordered::new(version, read(version, file, version.shape.schema().fields())?));
+        let open = |file: &Brief| {
+            let stored = Stored::open(version, file)?;
+            Ok(Ordered::new(version, stored.read(0..stored.row_groups(), version.shape.schema().fields())?))
+        };
         let mut inputs = files.iter().map(open).collect::<Result<Vec<_>>>()?;
         let mut ready = Vec::new().into_iter();
         let next = move || {
@@ -118,19 +150,22 @@ impl<'a> Ordered<'a> {
         level: Level,
         staged: &mut Staged,
     ) -> Result<Option<DataFile>> {
-        let mut group = self.row_group(last)?;
-        if group.is_empty() {
+        if self.peek()?.is_none_or(|times| times[0] > last) {
             return Ok(None);
         }
         let file = NewFile { table: &self.version.folder, shape: &self.version.shape, day, level };
-        let written = file.write(staged, |writer| {
-            while !group.is_empty() {
-                writer.write_row_groups(&[std::mem::take(&mut group)], |rows| Ok(rows.clone()))?;
-                group = self.row_group(last)?;
+        file.write(staged, |writer| self.encode_until(last, writer)).map(Some)
+    }
+
+    /// Appends the rows that are no later than `last`, as row groups of their own.
+    pub fn encode_until(&mut self, last: i64, writer: &mut Writer<impl Write + Send>) -> Result<()> {
+        loop {
+            let group = self.row_group(last)?;
+            if group.is_empty() {
+                return Ok(());
             }
-            Ok(())
-        });
-        written.map(Some)
+            writer.write_row_groups(&[group], |rows| Ok(rows.clone()))?;
+        }
     }
 
     fn row_group(&mut self, last: i64) -> Result<Vec<RecordBatch>> {

@@ -10,6 +10,7 @@ mod jobs;
 mod maintenance;
 mod races;
 mod rows;
+mod sieves;
 mod simulation;
 
 use std::ops::Range;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use arrow::array::{Array, BooleanArray, RecordBatch};
-use arrow::datatypes::{Fields, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use formats::ingest::DocMapping;
 use iceberg::spec::ManifestEntryRef;
 use needle::fragment::BlockCache;
@@ -13,7 +13,7 @@ use needle::{Error, Result};
 use super::DeleteRequest;
 use crate::engine::committed::Committed;
 use crate::engine::maintenance::digest::Brief;
-use crate::engine::maintenance::rows::{self, times};
+use crate::engine::maintenance::rows::times;
 use crate::engine::{Options, keys, manifests};
 
 /// Makes the filter for a predicate over a table with this mapping and these columns, or tells its user why not.
@@ -80,17 +80,9 @@ impl<'a> Condition<'a> {
         Ok(files)
     }
 
-    /// Whether `file` has a row to delete. Only the columns that say so are read.
-    pub fn touches(&self, file: &Brief, go_on: impl Fn() -> Result<()>) -> Result<bool> {
-        let needed = |name: &str| name == self.time_field() || self.filter.reads(name);
-        let columns = self.version.shape.schema().fields().iter().filter(|field| needed(field.name()));
-        for rows in rows::read(self.version, file, &columns.cloned().collect::<Fields>())? {
-            go_on()?;
-            if self.keeps(&rows?)?.false_count() > 0 {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// Whether the predicate reads the column with this name.
+    pub fn reads(&self, column: &str) -> bool {
+        self.filter.reads(column)
     }
 
     /// Which of `rows` stay. They are in time order, and the predicate never sees those outside the bounds.

@@ -15,12 +15,10 @@ use super::{DeleteTask, TaskState};
 use crate::engine::Shared;
 use crate::engine::catalog::Statement;
 use crate::engine::committed::{Committed, SCRUB_DUE};
+use crate::engine::maintenance::inputs::Inputs;
 use crate::engine::maintenance::rewrite::{Extras, Rewrite};
 use crate::engine::maintenance::{Tenure, agenda, contained};
-use crate::engine::threads::gently;
-
-/// How many files are rewritten at once, at most. Each has a row group in memory.
-const MOST_THREADS: usize = 4;
+use crate::engine::threads::{erasing_threads, gently};
 
 impl Shared {
     /// Runs the tasks that are ready, each table's in their order.
@@ -89,14 +87,13 @@ impl Tenure<'_> {
     /// Removes the task's rows from `version`, and says whether that was committed.
     fn erase(&self, task: &DeleteTask, version: &Committed, now_ms: i64) -> Result<bool> {
         let shared = self.shared;
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let (threads, guard) = (erasing_threads(), Inputs::new(self));
         let rewrite = gently(threads, || {
             let condition = Condition::new(&shared.options, version, &task.request)?;
             let files = condition.candidates(&shared.readers.blocks);
             let files = files.inspect_err(|error| shared.readers.notice(self.table, &self.table.committed(), error))?;
-            let rewrite = |file| match condition.touches(&file, || self.go_on())? {
-                true => Rewrite::filtered(version, file, |rows| self.go_on().and_then(|()| condition.keeps(rows))),
-                false => Ok(Rewrite::default()),
+            let rewrite = |file| {
+                Rewrite::filtered(version, file, &guard, |name| condition.reads(name), |rows| condition.keeps(rows))
             };
             // A thread that waits for its columns takes other work, so only as many files as threads are on offer.
             let mut all = Rewrite::default();
