@@ -45,7 +45,12 @@ pub(super) async fn uncut(session: &Session, logical: &LogicalPlan) -> Result<Op
     // These pass values between nodes through shared memory.
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
     options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
-    let plan = state.query_planner().create_physical_plan(&scan::optimize(&state, logical)?, &state).await?;
+    // The query has been planned for one process already, so a failure is due to those settings: not every subquery
+    // can become a join.
+    let planning =
+        async { state.query_planner().create_physical_plan(&scan::optimize(&state, logical)?, &state).await };
+    let planned = planning.await.inspect_err(|error| tracing::debug!("a query has no plan for workers: {error}"));
+    let Ok(plan) = planned else { return Ok(None) };
     let plan = rehearsal::encodable(plan)?;
     Ok(rehearsal::survives(&plan, &state, session.scans())?.then(|| (plan, state.config().clone())))
 }
@@ -107,6 +112,23 @@ pub(super) fn with_shares(plan: Plan, mut share: impl FnMut(&ScanExec) -> ShareE
     Ok(replaced?.data)
 }
 
+/// Hides each limit that is right below a join, so that its rows are chosen once and then broadcast.
+///
+/// The crate would broadcast the limit's input and limit it in each task, and each would keep other rows.
+fn limit_before_broadcast(plan: Plan) -> Result<Plan> {
+    let hide = |input: Plan| {
+        Ok(match input.is::<CoalescePartitionsExec>() && input.fetch().is_some() {
+            true => Transformed::yes(Arc::new(CooperativeExec::new(input)) as Plan),
+            false => Transformed::no(input),
+        })
+    };
+    let hidden = plan.transform_up(|node| match node.children().len() {
+        2 => node.map_children(hide),
+        _ => Ok(Transformed::no(node)),
+    });
+    Ok(hidden?.data)
+}
+
 /// Cuts a plan of [`ShareExec`]s into stages for `workers`. They must run with the config that comes back.
 pub(super) async fn cut(plan: Plan, config: SessionConfig, workers: &[Url]) -> Result<(Plan, SessionConfig)> {
     let (tasks, in_order) = (workers.len().max(FEWEST), workers.to_vec());
@@ -125,7 +147,7 @@ pub(super) async fn cut(plan: Plan, config: SessionConfig, workers: &[Url]) -> R
     };
     let state = SessionStateBuilder::new()
         .with_config(config)
-        .with_query_planner(Arc::new(Planned(plan)))
+        .with_query_planner(Arc::new(Planned(limit_before_broadcast(plan)?)))
         .with_distributed_planner()
         .with_distributed_worker_resolver(Listed(workers.to_vec()))
         .with_distributed_max_tasks_per_stage(tasks)?

@@ -32,6 +32,10 @@ const QUERIES: &[&str] = &[
     "SELECT count(*) FROM orders a JOIN orders b ON a.n = b.n + 9 WHERE a.k = 'k1'",
     "SELECT k, max(n) AS m, count(*) FROM orders GROUP BY k ORDER BY m DESC LIMIT 2",
     "SELECT count(*), count(e.raw) FROM orders o LEFT JOIN events e ON o.k = e.host",
+    // Which rows a limit keeps is open, but not how many.
+    "SELECT count(*) FROM (SELECT n FROM orders LIMIT 500) a JOIN (SELECT DISTINCT n FROM orders) b USING (n)",
+    "SELECT count(*) FROM (SELECT DISTINCT n % 9 AS r FROM orders LIMIT 2) a JOIN (SELECT DISTINCT n % 9 AS r FROM orders) b USING (r)",
+    "SELECT count(DISTINCT x) FROM (SELECT (SELECT n FROM orders LIMIT 1) + n * 0 AS x FROM orders)",
 ];
 
 fn random_rows(random: &mut StdRng) -> String {
@@ -113,6 +117,14 @@ fn what_cannot_be_cut_into_stages_is_answered_by_the_coordinator() {
         "SELECT n, lead(n) OVER (PARTITION BY k ORDER BY n), lead(n) OVER (PARTITION BY k ORDER BY n DESC) FROM orders ORDER BY n LIMIT 50",
         "SELECT k, array_agg(n ORDER BY n), array_agg(n ORDER BY n DESC) FROM orders WHERE n % 97 = 0 GROUP BY k ORDER BY k",
         "SELECT count(*) FROM orders, range(3)",
+    ] {
+        assert_same(&lake, query);
+    }
+    // These subqueries cannot become joins.
+    for query in [
+        "SELECT sum(n + (SELECT max(n) FROM orders)) FROM orders",
+        "SELECT n FROM orders ORDER BY abs(n - (SELECT avg(n) FROM orders)), n LIMIT 3",
+        "SELECT count(*) FROM orders a JOIN orders b ON a.n = b.n + (SELECT max(n) FROM orders)",
     ] {
         assert_same(&lake, query);
     }
