@@ -53,6 +53,13 @@ pub(super) fn list(folder: &Location) -> Result<BTreeSet<Mirrored>> {
     Ok(folder.list()?.iter().filter_map(|(name, _)| Mirrored::parse(name)).collect())
 }
 
+/// The same for the WAL's own process. It deletes what a crash has left of a copy into a folder, since that has rows.
+fn list_and_tidy(folder: &Location) -> Result<BTreeSet<Mirrored>> {
+    let names: Vec<_> = folder.list()?.into_iter().map(|(name, _)| name).collect();
+    names.iter().filter(|name| name.starts_with(".tmp")).try_for_each(|name| folder.join(name)?.delete())?;
+    Ok(names.iter().filter_map(|name| Mirrored::parse(name)).collect())
+}
+
 impl Shared {
     /// The work of the thread that seals and uploads.
     pub(super) fn mirror_until_stopped(&self) {
@@ -87,7 +94,7 @@ impl Shared {
         // A full disk may refuse the next segment, and those before are still worth copying.
         let sealed = if seal { self.wal.seal().map_err(wal_failed) } else { Ok(()) };
         // After a failure the mirror is listed again, since a request that got no answer may have been applied.
-        let mut uploaded = known.take().map_or_else(|| list(&folder), Ok)?;
+        let mut uploaded = known.take().map_or_else(|| list_and_tidy(&folder), Ok)?;
         let needed = self.wal.sealed();
         for segment in &needed {
             if !uploaded.contains(&Mirrored::of(segment)) {

@@ -79,6 +79,16 @@ fn an_ingester_that_has_not_seen_a_claimed_commit_does_not_repeat_it() {
 }
 
 #[test]
+fn a_copy_that_a_crash_cut_short_is_deleted_after_the_restart() {
+    let (_compactor, ingester) = pair();
+    let folder = mirror::folder(ingester.options.mirror.as_ref().unwrap(), ingester.lake.shared.wal.id()).unwrap();
+    let mut left = PathBuf::new();
+    let ingester = ingester.restart(|_| left = folder.join("a.wal").unwrap().temp_file().unwrap().keep().unwrap().1);
+    ingester.mirror();
+    assert!(left.starts_with(folder.as_local().unwrap()) && !left.exists());
+}
+
+#[test]
 fn no_mirrored_row_reaches_a_recreated_index() {
     let (compactor, ingester) = pair();
     ingester.write(7..9);
