@@ -97,7 +97,7 @@ pub fn move_catalog(options: &Options, to: &str) -> Result<()> {
         )));
     }
     // Its lock keeps the lake stopped.
-    let _wal = Wal::open(&options.data_dir.join("wal"), options.wal.clone()).map_err(wal_failed)?;
+    let (wal, mut replay) = Wal::open(&options.data_dir.join("wal"), options.wal.clone()).map_err(wal_failed)?;
     let source = Catalog::open(&catalog::url_in(&options.data_dir))?;
     let lake = layout::claim(&options.lake, &source)?.to_string();
 
@@ -105,6 +105,9 @@ pub fn move_catalog(options: &Options, to: &str) -> Result<()> {
     let heir = format!("{marked}.");
     if target.owner()?.is_some_and(|owner| !owner.id.starts_with(&heir)) {
         return Err(Error::Settings("--lake-catalog is the catalog of another lake; give an empty database".into()));
+    }
+    if replay.next().is_some() {
+        source.list_stopped_log(wal.id(), &options.data_dir)?;
     }
     let id = heir + &unique_name();
     source.copy_to(&target, &Owner { id: id.clone(), lake })?;

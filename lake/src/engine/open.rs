@@ -137,6 +137,9 @@ impl Shared {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
                     let row = self.catalog.table(table)?;
+                    if row.is_none() {
+                        self.check_log_is_ours()?;
+                    }
                     let committed = row.map(|row| Committed::load(self.root.stores(), row)).transpose()?;
                     new.insert(committed.map(|committed| self.adopt(committed)))
                 }

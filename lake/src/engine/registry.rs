@@ -7,6 +7,7 @@
 //! keeps its files, until an operator decides.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::catalog::{Catalog, Statement, parse_uuid};
-use super::{Lake, Shared};
+use super::{Drain, Lake, Shared};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// A segment that takes writes cannot be deleted, so under a steady trickle it would keep deleted rows for long.
@@ -57,6 +58,13 @@ impl Catalog {
                                WHERE barrier_id = $1 AND retired_ms IS NULL LIMIT 1";
         Ok(self.select::<(String,)>(Statement::new(WAITING).bind(id))?.is_empty())
     }
+
+    /// Lists a WAL that is not running. Version 0.1 listed none.
+    pub fn list_stopped_log(&self, id: Uuid, data_dir: &Path) -> Result<()> {
+        const LIST: &str = "INSERT INTO needle_wals VALUES ($1, $2, NULL, $3, $now, NULL) ON CONFLICT DO NOTHING";
+        let list = Statement::new(LIST).bind(id).bind(data_dir.display().to_string());
+        self.change(list.bind(Drain::Local.name())).map(drop)
+    }
 }
 
 impl Lake {
@@ -88,6 +96,21 @@ impl Shared {
         let options = &self.options;
         let beat = Statement::new(BEAT).bind(self.wal.id()).bind(options.data_dir.display().to_string());
         beat.bind(options.mirror.as_ref().map(ToString::to_string)).bind(options.drain.name()).required()
+    }
+
+    /// Rows for a table that the catalog lacks are skipped as dropped. This refuses if they may be another lake's.
+    pub(super) fn check_log_is_ours(&self) -> Result<()> {
+        let listed = Statement::new("SELECT wal_id FROM needle_wals WHERE wal_id = $1").bind(self.wal.id());
+        // Version 0.1 listed no WAL, and kept its catalog beside it.
+        let is_beside_its_catalog = !self.shares_catalog() && self.catalog.has_tables()?;
+        if is_beside_its_catalog || !self.catalog.select::<(String,)>(listed)?.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Settings(format!(
+            "{} holds rows of another lake; start with the --lake and --lake-catalog that it was written with, \
+             use another --data-dir, or move it away to give them up",
+            self.options.data_dir.join("wal").display()
+        )))
     }
 
     /// Settles this WAL's place on the list, once it has been replayed.

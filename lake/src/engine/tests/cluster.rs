@@ -273,6 +273,40 @@ fn a_retired_log_commits_nothing_and_keeps_its_rows_until_an_operator_decides() 
 }
 
 #[test]
+fn a_log_that_is_started_on_another_lake_is_refused_and_keeps_its_rows() {
+    let (first, another) = (shared(|_| {}), shared(|_| {}));
+    let ingester = first.peer(|_| {});
+    ingester.write(0..2);
+    let (own, folder) = ingester.crash();
+    let on_another = Options { data_dir: own.data_dir.clone(), ..another.options.clone() };
+    let on_a_new_one = Options { lake: options(&folder, "new", "").lake, catalog: None, ..own.clone() };
+    for wrong in [&on_another, &on_a_new_one, &on_a_new_one] {
+        assert!(Lake::open(wrong.clone()).err().unwrap().to_string().contains("rows of another lake"));
+    }
+    Lake::open(own).unwrap().close().unwrap();
+    assert_eq!(in_files(&first.fresh_view()), up_to(2));
+    drop(Lake::open(on_another).unwrap());
+}
+
+#[test]
+fn a_log_of_version_1_is_listed_when_its_catalog_moves() {
+    let lake = Fixture::with(|options| options.catalog = None);
+    lake.lake.create_index(&tenant(), config("other", &["k"], &[])).unwrap();
+    let other = lake.target("other").unwrap();
+    lake.write(0..1);
+    lake.append(vec![(other.clone(), batch(&other, 0..1, 1))], CommitMode::WaitFor).unwrap();
+    lake.lake.drop_index(&tenant(), "other").unwrap();
+    let to = Options { data_dir: lake.folder.path().into(), ..options(&lake.folder, "lake", "new") }.catalog_url();
+    let lake = lake.restart(|options| {
+        catalog::Catalog::open(&options.catalog_url()).unwrap().execute("DELETE FROM needle_wals", []).unwrap();
+        move_catalog(options, &to).unwrap();
+        options.catalog = Some(to.clone());
+        assert_eq!(Wals::open(options.clone()).unwrap().list().unwrap().len(), 1);
+    });
+    assert_eq!(all_ids(&lake.view()), [0]);
+}
+
+#[test]
 fn a_moved_catalog_has_everything_and_the_old_one_no_longer_opens_the_lake() {
     let lake = Fixture::with(|options| options.catalog = None);
     (0..3).for_each(|id| lake.commit(id..id + 1));
