@@ -93,6 +93,34 @@ fn bounds_are_half_open_in_any_time_zone_and_reach_uncommitted_rows() {
 }
 
 #[test]
+fn a_deleted_value_leaves_the_wal_its_mirror_the_lake_and_another_processs_results() {
+    const SECRET: &str = "zz-private";
+    let scratch = scratch_with(&[("NEEDLE_COMMIT_SECS", "0.05"), ("NEEDLE_SNAPSHOT_RETAIN_SECS", "0.5")]);
+    let catalog = format!("--lake-catalog sqlite://{}", scratch.path("shared.sqlite").display());
+    let join = |flags: &str| Lake::run(lake_command(&scratch, &format!("{catalog} {flags}")));
+    let holds = |folder: &str| {
+        let files = if scratch.path(folder).exists() { files_under(&scratch.path(folder)) } else { Vec::new() };
+        let mut contents = files.into_iter().filter_map(|file| std::fs::read(file).ok());
+        contents.any(|bytes| bytes.windows(SECRET.len()).any(|bytes| bytes == SECRET.as_bytes()))
+    };
+    let lake = join("--data-dir a --roles ingest,query --drain claim --wal-mirror mirror");
+    let has_results = || !lake.query.get("/metrics").text().contains("\nsiglake_query_sql_result_cache_bytes 0\n");
+    lake.create("orders");
+    let rows = [json!({"at": T0, "k": SECRET, "n": 0}), json!({"at": T0, "k": "a", "n": 1})];
+    lake.ingest.send("POST /orders/_bulk", &[], bulk_body(rows)).ok();
+    lake.query.send("POST /api/v1/sql", &[JSON], json!({"query": "SELECT k FROM orders"}).to_string()).ok();
+    eventually("it is mirrored", || holds("mirror"));
+    assert!(holds("a") && has_results());
+
+    let task = lake.submit_delete("n = 0", Value::Null);
+    eventually("it is committed", || holds("lake"));
+    let _compactor = join("--data-dir b --sweep-secs 0.05");
+    eventually("the task is done", || lake.query.get(&task).ok()["rows_deleted"] == 1);
+    eventually("it is gone", || !["a", "b", "mirror", "lake"].into_iter().any(holds) && !has_results());
+    assert_eq!(lake.stored(), [1]);
+}
+
+#[test]
 fn a_bad_request_names_its_fault_and_makes_no_task() {
     let scratch = scratch_with(&[]);
     let lake = Lake::with_orders(&scratch);
