@@ -7,12 +7,14 @@ mod completions;
 #[cfg(feature = "lake")]
 mod delete_sweep;
 mod demo;
+#[cfg(not(feature = "lake"))]
+mod left_out;
 mod maintain;
 mod output;
 mod progress;
 mod query;
 mod sample;
-#[cfg_attr(not(feature = "lake"), path = "sql/absent.rs")]
+#[cfg(feature = "lake")]
 mod sql;
 mod table;
 
@@ -23,6 +25,16 @@ use needle::{Cache, Index, OpenOptions};
 pub use progress::Bars;
 
 use crate::serve::Daemon;
+#[cfg(not(feature = "lake"))]
+use left_out::{
+    LeftOut as DeleteSweep, LeftOut as ListWals, LeftOut as MoveCatalog, LeftOut as RetireWal, LeftOut as Sql,
+};
+#[cfg(feature = "lake")]
+use {
+    cluster::{ListWals, MoveCatalog, RetireWal},
+    delete_sweep::DeleteSweep,
+    sql::Sql,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,21 +65,17 @@ enum Command {
     IcebergIndex(build::Build),
     Query(query::QueryKeys),
     Explain(query::Explain),
-    Sql(sql::Sql),
+    Sql(Sql),
     Stats(maintain::Stats),
     Compact(maintain::Compact),
     Verify(maintain::Verify),
     Forget(maintain::Forget),
     Optimize(build::Optimize),
-    #[cfg(feature = "lake")]
-    DeleteSweep(delete_sweep::DeleteSweep),
+    DeleteSweep(DeleteSweep),
     Daemon(Box<Daemon>),
-    #[cfg(feature = "lake")]
-    Wals(cluster::ListWals),
-    #[cfg(feature = "lake")]
-    RetireWal(cluster::RetireWal),
-    #[cfg(feature = "lake")]
-    MoveCatalog(cluster::MoveCatalog),
+    Wals(ListWals),
+    RetireWal(RetireWal),
+    MoveCatalog(MoveCatalog),
     Completions(completions::Completions),
 }
 
@@ -84,14 +92,10 @@ impl Cli {
             Command::Verify(command) => command.run(),
             Command::Forget(command) => command.run(),
             Command::Optimize(command) => command.run(),
-            #[cfg(feature = "lake")]
             Command::DeleteSweep(command) => command.run(),
             Command::Daemon(command) => command.run(),
-            #[cfg(feature = "lake")]
             Command::Wals(command) => command.run(),
-            #[cfg(feature = "lake")]
             Command::RetireWal(command) => command.run(),
-            #[cfg(feature = "lake")]
             Command::MoveCatalog(command) => command.run(),
             Command::Completions(command) => command.run(),
         }
