@@ -76,10 +76,10 @@ paths:
         required: true
         description: An `index` or `create` action on a line, then its document on the next.
         content:
-          application/x-ndjson: &lines
-            schema: {type: string, minLength: 1}
+          application/x-ndjson: {schema: &lines {type: string, minLength: 1}}
+          text/plain:
+            schema: *lines
             example: "{\"index\":{\"_index\":\"events\"}}\n{\"message\":\"paid\"}\n"
-          text/plain: *lines
       responses: &bulked
         "200":
           description: An item for each action, in order. A bad document fails alone.

@@ -292,6 +292,8 @@ paths:
         - {name: minDuration, in: query, schema: *text, description: Such as 1.5s or 20ms.}
         - {name: maxDuration, in: query, schema: *text}
         - {name: tags, in: query, schema: *text, description: A JSON object.}
+        - {name: tag, in: query, schema: *texts, description: "One tag, as key:value."}
+        - {name: traceID, in: query, schema: *texts, description: Fetches these traces in place of a search.}
         - {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1500, default: 20}}
       responses: &traces
         "200":
