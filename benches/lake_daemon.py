@@ -90,5 +90,8 @@ class LakeDaemon:
         return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
     def peak_mib(self) -> float:
-        [kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
+        return self.status_mib("VmHWM")
+
+    def status_mib(self, name: str) -> float:
+        [kib] = re.findall(rf"{name}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
         return int(kib) / 1024

@@ -28,6 +28,7 @@ from races import (
     maintenance,
     remote,
     scale,
+    soak,
     sql,
     tables,
     traces,
@@ -78,6 +79,7 @@ RACES: dict[str, Race] = {
     "maintenance-delete": maintenance.delete_one_key,
     "distributed-cores": distributed.own_cores,
     "distributed-s3": distributed.slow_store,
+    "soak": soak.soak,
 }
 
 
