@@ -160,6 +160,10 @@ impl From<DataFusionError> for Error {
             DataFusionError::Execution(message) if message.contains("Failed to create partition file") => {
                 Error::internal(message)
             }
+            // It fails this way to add the column to what is unnested.
+            DataFusionError::Internal(message) if message.contains("Unnest(") && message.contains("have no exprs") => {
+                invalid(&"not supported: unnest with ORDER BY a column that is not selected; select that column too")
+            }
             DataFusionError::Plan(message) | DataFusionError::Execution(message) => invalid(message),
             DataFusionError::External(cause) if cause.to_string().starts_with("regex parse error") => invalid(cause),
             DataFusionError::SchemaError(error, _) => invalid(error),
@@ -169,6 +173,9 @@ impl From<DataFusionError> for Error {
                 | ArrowError::ParquetError(_)
                 | ArrowError::ExternalError(_)
                 | ArrowError::MemoryError(_) => Error::internal(&error),
+                ArrowError::ArithmeticOverflow(_) => {
+                    invalid(&format!("{cause}; for a larger number, cast to DECIMAL(38, 0) or DOUBLE first"))
+                }
                 _ => invalid(cause),
             },
             _ => Error::internal(&error),

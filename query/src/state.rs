@@ -7,7 +7,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::session_state::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
-use crate::{functions, guard, scan};
+use crate::{functions, guard, mend, scan};
 
 /// The state that is made once, and has no tables.
 pub(crate) fn base_state(runtime: Arc<RuntimeEnv>) -> SessionState {
@@ -24,6 +24,7 @@ pub(crate) fn base_state(runtime: Arc<RuntimeEnv>) -> SessionState {
         *merge = fair.min(*merge);
     }
     let mut builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+    mend::functions(&mut builder);
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.extend(functions::all());
     guard::bound_functions(scalars);

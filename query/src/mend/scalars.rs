@@ -44,7 +44,7 @@ fn cast_of_rows(expr: &Expr) -> Option<(&Expr, &DataType)> {
     }
 }
 
-fn is_constant(expr: &Expr) -> bool {
+pub(super) fn is_constant(expr: &Expr) -> bool {
     !expr.any_column_refs() && !expr.contains_outer()
 }
 

@@ -1,4 +1,4 @@
-//! `IN`, `ANY` and `ALL` with a subquery.
+//! `EXISTS`, `IN`, `ANY` and `ALL` with a subquery.
 //!
 //! `IN` becomes a join that gives true or false, and never null. Only a `NOT IN` that every row must pass, and that is
 //! not correlated, heeds nulls. `ANY` and `ALL` take a column of the outer query for the subquery's of the same name.
@@ -6,16 +6,40 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue, not_impl_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::max;
 use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, cast, lit, scalar_subquery};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, Operator, SkipType, Subquery, cast, lit, scalar_subquery,
+};
 
 use super::Use;
 
+/// Refuses a subquery whose join would lose its `OFFSET`, or the row that an aggregate makes of no rows.
+pub(super) fn check_correlation(subquery: &Subquery) -> Result<()> {
+    let is_lost = |node: &LogicalPlan| {
+        let is_at_risk = match node {
+            LogicalPlan::Limit(limit) => !matches!(limit.get_skip_type()?, SkipType::Literal(0)),
+            LogicalPlan::Aggregate(aggregate) => {
+                aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_)))
+            }
+            _ => false,
+        };
+        Ok(is_at_risk && !node.all_out_ref_exprs().is_empty())
+    };
+    if subquery.subquery.exists(is_lost)? {
+        return not_impl_err!(
+            "EXISTS or IN with a correlated subquery that has OFFSET, or an aggregate with no plain GROUP BY; \
+             compare the value of a subquery, such as (SELECT count(*) ...) > 1"
+        );
+    }
+    Ok(())
+}
+
 pub(super) fn membership(test: InSubquery, used: Use) -> Result<Transformed<Expr>> {
+    check_correlation(&test.subquery)?;
     let is_correlated = !test.subquery.outer_ref_columns.is_empty();
     let is_right = match used {
         Use::Required => !(test.negated && is_correlated),

@@ -12,6 +12,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::pushdown::{measure, unaliased};
 use super::{LakeTable, Order, Output, ScanExec, ScanSpec, Shape, table_of};
+use crate::mend::CHECKED_ARITHMETIC;
 
 /// A plan, as one scan.
 struct Lean<'a> {
@@ -107,7 +108,7 @@ fn is_plain(filter: &Filter) -> bool {
         Ok(match expr {
             Between(_) | BinaryExpr(_) | Cast(_) | Column(_) | InList(_) | Like(_) | Literal(..) => false,
             IsNotNull(_) | IsNull(_) | Negative(_) | Not(_) => false,
-            Expr::ScalarFunction(call) => call.name() != "now",
+            Expr::ScalarFunction(call) => !matches!(call.name(), "now" | CHECKED_ARITHMETIC),
             _ => true,
         })
     };

@@ -11,7 +11,7 @@ use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::functions_aggregate::expr_fn::{max, min, sum};
+use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Sort, TableScan, TableType, lit, when};
@@ -19,6 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::prune::column_of;
 use super::{LakeTable, Measure, Order, Output, ScanSpec, Shape, Top, table_of};
+use crate::mend::SUM;
 
 /// A scan whose shape is settled, in the guise of a table.
 #[derive(Debug)]
@@ -96,7 +97,7 @@ fn summarize(aggregate: &Aggregate, top: Option<Top>) -> Result<Option<LogicalPl
     let merge = |(measure, name): (&Measure, &String)| match measure {
         Measure::Min(_) => min(column(name)),
         Measure::Max(_) => max(column(name)),
-        Measure::Rows | Measure::Count(_) | Measure::Sum(_) => sum(column(name)),
+        Measure::Rows | Measure::Count(_) | Measure::Sum(_) => SUM.call(vec![column(name)]),
     };
     let merges = measures.iter().zip(&partial[keys.len()..]).map(merge).collect();
     let scan = shaped(scan, table, Shape { top, ..Shape::new(Output::Summary { key, measures }, partial) })?;

@@ -62,7 +62,7 @@ pub enum Measure {
     Min(usize),
     /// The greatest.
     Max(usize),
-    /// The sum of a column of longs, which wraps as DataFusion's does.
+    /// The sum of a column of longs. The scan fails if that, or a part of it, overflows.
     Sum(usize),
 }
 

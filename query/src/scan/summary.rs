@@ -15,6 +15,7 @@ use super::prune::Bounds;
 use super::texts::Texts;
 use super::unordered::Found;
 use super::{Measure, Output, Top};
+use crate::mend::sum_overflow;
 
 /// The group whose key is null, and the only one of a summary that has no key.
 const NULL: u32 = 0;
@@ -65,13 +66,17 @@ struct Accumulator {
     values: Vec<i64>,
     /// Whether each group has had a value. Counts do without.
     seen: Vec<bool>,
+    /// Whether the sum of any group has wrapped.
+    has_overflowed: bool,
 }
 
 impl Summary {
     pub fn new(job: Arc<Job>, measures: &[Measure]) -> Self {
         let counted = measures.iter().position(|measure| *measure == Measure::Rows);
         let all = measures.iter().copied().chain(counted.is_none().then_some(Measure::Rows));
-        let columns = all.map(|measure| Accumulator { measure, values: Vec::new(), seen: Vec::new() }).collect();
+        let columns = all
+            .map(|measure| Accumulator { measure, values: Vec::new(), seen: Vec::new(), has_overflowed: false })
+            .collect();
         let rows = counted.unwrap_or(measures.len());
         let mut summary = Summary { job, keys: Texts::new(), dictionary: None, groups: Vec::new(), columns, rows };
         summary.make_room();
@@ -89,7 +94,7 @@ impl Summary {
             (Found::Rows(rows), Some(key)) => return self.add_rows(self.job.place(key), &rows),
             (Found::Rows(rows), None) => {
                 let rows = rows.filtered()?;
-                self.columns.iter().map(|column| total(&self.job, column.measure, &rows)).collect()
+                self.columns.iter().map(|column| total(&self.job, column.measure, &rows)).collect::<Result<_>>()?
             }
             (Found::Totals(totals), _) => totals,
         };
@@ -135,6 +140,7 @@ impl Summary {
         self.keys.number_all(&other.keys, &mut numbers);
         self.make_room();
         for (column, other) in self.columns.iter_mut().zip(&other.columns) {
+            column.has_overflowed |= other.has_overflowed;
             column.merge(NULL, other.value(NULL));
             for (number, theirs) in numbers.iter().zip(FIRST_TEXT..) {
                 column.merge(number + FIRST_TEXT, other.value(theirs));
@@ -171,6 +177,9 @@ impl Summary {
 
     /// The output for some of its groups.
     pub fn batch(&self, groups: &[u32]) -> Result<RecordBatch> {
+        if self.columns.iter().any(|column| column.has_overflowed) {
+            return Err(sum_overflow());
+        }
         let (schema, mut arrays) = (&self.job.schema, Vec::<ArrayRef>::new());
         if self.job.grouped_by.is_some() {
             let numbers = groups.iter().map(|group| group.checked_sub(FIRST_TEXT).map(|number| number as usize));
@@ -194,7 +203,9 @@ impl Accumulator {
 
     fn merge(&mut self, group: u32, value: Option<i64>) {
         if let Some(value) = value {
-            self.values[group as usize] = merged(self.measure, self.values[group as usize], value);
+            let (value, has_overflowed) = merged(self.measure, self.values[group as usize], value);
+            self.values[group as usize] = value;
+            self.has_overflowed |= has_overflowed;
             self.seen[group as usize] = true;
         }
     }
@@ -203,9 +214,9 @@ impl Accumulator {
     fn add(&mut self, groups: &[u32], column: Option<&dyn Array>) {
         let nulls = column.and_then(Array::nulls).filter(|nulls| nulls.null_count() > 0);
         match (self.measure, column) {
-            (Measure::Min(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::min),
-            (Measure::Max(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::max),
-            (Measure::Sum(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::wrapping_add),
+            (Measure::Min(_), Some(column)) => self.fold(groups, longs(column), nulls, |a, b| (a.min(b), false)),
+            (Measure::Max(_), Some(column)) => self.fold(groups, longs(column), nulls, |a, b| (a.max(b), false)),
+            (Measure::Sum(_), Some(column)) => self.fold(groups, longs(column), nulls, i64::overflowing_add),
             _ => {
                 let counts = &mut self.values[..];
                 groups.iter().for_each(|group| counts[*group as usize] += 1);
@@ -214,27 +225,45 @@ impl Accumulator {
         }
     }
 
-    fn fold(&mut self, groups: &[u32], values: &[i64], nulls: Option<&NullBuffer>, merge: impl Fn(i64, i64) -> i64) {
+    fn fold(
+        &mut self,
+        groups: &[u32],
+        values: &[i64],
+        nulls: Option<&NullBuffer>,
+        merge: impl Fn(i64, i64) -> (i64, bool),
+    ) {
         let (into, seen) = (&mut self.values[..], &mut self.seen[..]);
-        let mut add = |group: usize, value: i64| (into[group], seen[group]) = (merge(into[group], value), true);
+        let mut has_overflowed = false;
+        let mut add = |group: usize, value: i64| {
+            let (value, has_wrapped) = merge(into[group], value);
+            (into[group], seen[group]) = (value, true);
+            has_overflowed |= has_wrapped && group != FAILED as usize;
+        };
         match nulls {
             Some(nulls) => nulls.valid_indices().for_each(|row| add(groups[row] as usize, values[row])),
             None => groups.iter().zip(values).for_each(|(group, value)| add(*group as usize, *value)),
         }
+        self.has_overflowed |= has_overflowed;
     }
 }
 
-fn total(job: &Job, measure: Measure, rows: &Rows) -> Option<i64> {
+fn total(job: &Job, measure: Measure, rows: &Rows) -> Result<Option<i64>> {
     let Some(column) = measure.column().map(|column| &rows.columns[job.place(column)]) else {
-        return Some(rows.count as i64);
+        return Ok(Some(rows.count as i64));
     };
     let values = || Int64Array::new(longs(column).to_vec().into(), column.nulls().cloned());
-    match measure {
+    Ok(match measure {
         Measure::Rows | Measure::Count(_) => Some((rows.count - column.null_count()) as i64),
         Measure::Min(_) => arrow::compute::min(&values()),
         Measure::Max(_) => arrow::compute::max(&values()),
-        Measure::Sum(_) => arrow::compute::sum(&values()),
-    }
+        Measure::Sum(_) if column.null_count() == column.len() => None,
+        Measure::Sum(_) => {
+            let values = longs(column);
+            let mut sum: i128 = values.iter().map(|value| i128::from(*value)).sum();
+            for_each_null(column.nulls(), |row| sum -= i128::from(values[row]));
+            Some(i64::try_from(sum).map_err(|_| sum_overflow())?)
+        }
+    })
 }
 
 fn identity(measure: Measure) -> i64 {
@@ -245,11 +274,12 @@ fn identity(measure: Measure) -> i64 {
     }
 }
 
-fn merged(measure: Measure, a: i64, b: i64) -> i64 {
+/// Also says whether it wrapped.
+fn merged(measure: Measure, a: i64, b: i64) -> (i64, bool) {
     match measure {
-        Measure::Min(_) => a.min(b),
-        Measure::Max(_) => a.max(b),
-        Measure::Rows | Measure::Count(_) | Measure::Sum(_) => a.wrapping_add(b),
+        Measure::Min(_) => (a.min(b), false),
+        Measure::Max(_) => (a.max(b), false),
+        Measure::Rows | Measure::Count(_) | Measure::Sum(_) => a.overflowing_add(b),
     }
 }
 

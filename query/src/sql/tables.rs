@@ -55,7 +55,8 @@ impl<'a> Tables<'a> {
             .with_config_options(state.config_options().clone())
             .with_query_execution_start_time(state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        simplifier.simplify(simplifier.coerce(guard::bound_expr(expr)?.data, &DFSchema::empty())?)
+        simplifier
+            .simplify(simplifier.coerce(crate::mend::constant(guard::bound_expr(expr)?.data)?, &DFSchema::empty())?)
     }
 }
 

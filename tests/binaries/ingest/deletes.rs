@@ -90,6 +90,9 @@ fn bounds_are_half_open_in_any_time_zone_and_reach_uncommitted_rows() {
     let task = lake.delete("6 / n > 0", Value::Null);
     assert_eq!((&task["state"], &task["rows_deleted"], lake.stored()), (&json!("failed"), &Value::Null, vec![0, 3, 4]));
     assert_mentions(task["error"].as_str().unwrap(), &["predicate_sql", "zero"]);
+    let task = lake.delete("n * 4611686018427387904 = 0", Value::Null);
+    assert_eq!((&task["state"], lake.stored()), (&json!("failed"), vec![0, 3, 4]));
+    assert_mentions(task["error"].as_str().unwrap(), &["overflow"]);
 }
 
 #[test]

@@ -93,6 +93,10 @@ fn a_workers_refusal_reaches_the_client_as_it_is() {
 
     let error = refused(lake.query.spread("SELECT k, sum(1 / (n - 2000)) FROM orders GROUP BY k"), 400);
     assert_mentions(error["error"].as_str().unwrap(), &["zero"]);
+    for total in ["max(n * 9000000000000000000)", "sum(n + 9000000000000000000)"] {
+        let error = refused(lake.query.spread(&format!("SELECT k, {total} FROM orders GROUP BY k")), 400);
+        assert_mentions(error["error"].as_str().unwrap(), &["overflow"]);
+    }
     let limited =
         |rows| lake.query.post_sql("/distributed", json!({"query": SUM, "limits": {"max_rows_scanned": rows}}));
     for (rows, who) in [(100, "each worker"), (2999, "their sum")] {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cookbook;
+mod exact;
 mod guards;
 mod limits;
 mod mended;
