@@ -6,6 +6,7 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use formats::fragment::{Cover, FileRecord, RowGroupInfo, TimeSpan, put_entry};
 use formats::wire::{Span, checksum, push_range};
+use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use super::FragmentWriter;
@@ -76,15 +77,28 @@ impl FileScan<'_> {
             let chunks = file.chunks(number, &leaves)?.into_iter().enumerate().map(open);
             let chunks = chunks.collect::<Result<Vec<_>, _>>().map_err(|error| typed(location, error))?;
 
-            let pages = |leaf: usize| Ok(Box::new(chunks[leaf].clone()) as _);
-            let mut batches = Decoder::new(location, projection, rows as usize, BATCH_ROWS, pages)?;
-            while let Some(batch) = batches.next(location, projection, &listed.constants) {
-                entries.add(&batch?).map_err(|error| match error {
-                    Error::Settings(reason) => Error::unreadable(location, reason),
-                    error => error,
-                })?;
+            let mut decode = || -> Result<()> {
+                let pages = |leaf: usize| Ok(Box::new(chunks[leaf].clone()) as _);
+                let mut batches = Decoder::new(location, projection, rows as usize, BATCH_ROWS, pages)?;
+                while let Some(batch) = batches.next(location, projection, &listed.constants) {
+                    entries.add(&batch?).map_err(|error| match error {
+                        Error::Settings(reason) => Error::unreadable(location, reason),
+                        error => error,
+                    })?;
+                }
+                Ok(())
+            };
+            // Several files fill the cores by themselves, and a thread that waited here would open yet another.
+            if self.writer.inputs() == 1 && rows > BATCH_ROWS as u64 {
+                let others = leaves.par_iter().filter(|leaf| !projection.leaves().contains(*leaf));
+                let map = |leaf: &usize| {
+                    guarded(location, || chunks[*leaf].map_rest().map_err(|error| typed(location, error)))
+                };
+                let (decoded, mapped) = rayon::join(decode, || others.try_for_each(map));
+                decoded.and(mapped)?;
+            } else {
+                decode()?;
             }
-            drop(batches);
 
             let mut tables = Vec::new();
             for chunk in chunks {

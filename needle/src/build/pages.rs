@@ -69,9 +69,14 @@ impl SurveyedPages {
         Ok(SurveyedPages(Arc::new(Mutex::new(State { pages, recorder, survey }))))
     }
 
-    /// Maps the pages that nobody has read, and appends all maps to `layout`. Gives their table, and a row's cost.
-    pub fn finish(mut self, rows: u64, layout: &mut Vec<u8>) -> Result<(Span, u64)> {
-        while self.get_next_page()?.is_some() {}
+    /// Maps the pages that nobody has read.
+    pub fn map_rest(&self) -> Result<()> {
+        self.clone().try_for_each(|page| page.map(drop))
+    }
+
+    /// The same, and appends all maps to `layout`. Gives their table, and a row's cost.
+    pub fn finish(self, rows: u64, layout: &mut Vec<u8>) -> Result<(Span, u64)> {
+        self.map_rest()?;
         let survey = &mut self.0.lock().survey;
         Ok((survey.finish(rows, layout).map_err(external)?, survey.row_cost()))
     }

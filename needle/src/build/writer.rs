@@ -78,6 +78,11 @@ impl FragmentWriter {
         Ok(FragmentWriter { id, location, salt: rand::random(), covered: table.covered(), spills, files })
     }
 
+    /// How many inputs it was started for.
+    pub fn inputs(&self) -> usize {
+        self.files.lock().numbers.len()
+    }
+
     fn failed(&self, error: io::Error) -> Error {
         Error::io(&self.location, error)
     }
