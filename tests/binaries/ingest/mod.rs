@@ -14,6 +14,7 @@ mod management;
 mod otlp;
 mod port;
 mod released;
+mod spliced;
 #[cfg(target_os = "linux")]
 mod spread;
 mod sql;
