@@ -6,6 +6,7 @@ It shares the cores with what it measures, so it runs in its own process, parses
 import http.client
 import json
 import os
+import re
 import socketserver
 import subprocess
 import sys
@@ -76,14 +77,18 @@ class Connection(socketserver.StreamRequestHandler):
                     self.answer(unquote(path).removeprefix(f"/{BUCKET}").lstrip("/"), dict(parse_qsl(query)), headers)
 
     def answer(self, name: str, query: dict[str, str], headers: dict[str, str]) -> None:
-        if self.method == "POST":  # Sets the delay, and hands over the log.
+        content = self.rfile.read(int(headers.get("content-length", 0)))
+        if "delay" in query:  # Sets the delay, and hands over the log.
             log, self.server.log, self.server.delay = self.server.log, [], float(query["delay"])
             body = json.dumps(log)
             self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
         elif ".." in f"{name}/{query.get('prefix')}".split("/"):
             self.send_text(403, "<Error><Code>AccessDenied</Code></Error>")
+        elif self.method == "POST":  # Deletes objects. They stay until the race's folder goes.
+            deleted = "".join(f"<Deleted>{key}</Deleted>" for key in re.findall("<Key>.*?</Key>", content.decode()))
+            self.send_text(200, f"<DeleteResult>{deleted}</DeleteResult>")
         elif self.method == "PUT":
-            self.store(self.server.root / name, self.rfile.read(int(headers.get("content-length", 0))))
+            self.store(self.server.root / name, content)
         elif not name:
             self.send_text(200, self.server.listing(query.get("prefix", "").lstrip("/"), "delimiter" in query))
         elif (self.server.root / name).is_file():
@@ -117,7 +122,7 @@ class Connection(socketserver.StreamRequestHandler):
 
     def send_text(self, status: int, text: str) -> None:
         self.send_head(status, len(text.encode()))
-        if self.method == "GET":
+        if self.method != "HEAD":
             self.wfile.write(text.encode())
 
     def send_head(self, status: int, length: int, extra: str = "", reads_footer: bool = False) -> None:
