@@ -39,6 +39,12 @@ impl Drop for Threads {
     }
 }
 
+/// Lets a thread that has just woken, such as a lookup's, have this core. Despite its priority, the kernel may
+/// otherwise leave it waiting for the next tick, at each of its hops.
+pub(crate) fn offer_core() {
+    std::thread::yield_now();
+}
+
 /// What lowers a thread's priority. Only on Linux does each thread have its own.
 fn give_way(niceness: i32) -> impl Fn() + Send + Sync {
     // SAFETY: the call takes only numbers.

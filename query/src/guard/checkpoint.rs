@@ -26,7 +26,7 @@ use super::{BUILT, Current, join_filter, pressure, size};
 use crate::{Error, Stop};
 
 /// How long an operator keeps a thread while it has rows.
-const TIME_SLICE: Duration = Duration::from_millis(5);
+const TIME_SLICE: Duration = Duration::from_millis(2);
 /// The most that a join or an unnest may make of one batch.
 const MAX_BATCH_BYTES: u64 = 1 << 30;
 
@@ -207,6 +207,7 @@ impl Stream for Checked {
         // It is put back only with a batch: any wait has let others run.
         let since = this.running_since.take().unwrap_or(now);
         if now - since > TIME_SLICE {
+            crate::threads::offer_core();
             context.waker().wake_by_ref();
             return Poll::Pending;
         }

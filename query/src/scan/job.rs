@@ -19,6 +19,7 @@ use super::filter::{Filter, micros};
 use super::keyed::Lookup;
 use super::meter::Meter;
 use super::{LakeTable, Output, Part, ScanSpec, ServedBy, external};
+use crate::threads::offer_core;
 
 pub(super) const BATCH_ROWS: usize = 8192;
 
@@ -260,6 +261,7 @@ impl Pace {
 
     pub async fn tick(&mut self) {
         if self.0.elapsed() > Duration::from_millis(1) {
+            offer_core();
             tokio::task::yield_now().await;
             self.0 = Instant::now();
         }
