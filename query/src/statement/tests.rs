@@ -16,6 +16,17 @@ fn only_space_comments_and_the_case_of_unquoted_words_are_normalized_away() {
 }
 
 #[test]
+fn a_comment_ends_with_its_line_however_that_ends() {
+    for end in ["\n", "\r\n", "\r"] {
+        let sql = format!("SELECT a FROM t -- why{end}WHERE b{end}-- so{end}");
+        assert_eq!(normalized(&sql), normalized("SELECT a FROM t WHERE b"));
+        let predicate = parse_expression(&format!("1 = 1 -- why{end}AND false"), [].into_iter());
+        assert_eq!(predicate.unwrap().to_string(), "1 = 1 AND false");
+    }
+    assert_ne!(normalized("SELECT '\r' -- why\r\n"), normalized("SELECT '\n'"));
+}
+
+#[test]
 fn an_expression_is_all_of_its_text() {
     assert_eq!(
         parse_expression("a = userid -- why", ["a", "userId"].into_iter()).unwrap().to_string(),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::at;
 use crate::{Error, Result};
@@ -21,6 +21,11 @@ const MAX_TYPE_PARTS: usize = 64;
 /// A name is repeated in the names of all that is computed from it.
 const MAX_WORD_BYTES: usize = 1024;
 
+/// The tokenizer ends a comment only at LF, so in text whose lines end with CR it would take the rest for comment.
+fn hides_a_line(token: &Token) -> bool {
+    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
+}
+
 /// The tokens of `sql`, if it is within the limits.
 pub fn read(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > MAX_TEXT_BYTES {
@@ -28,6 +33,9 @@ pub fn read(sql: &str) -> Result<Vec<TokenWithSpan>> {
     }
     let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::invalid)?;
+    if tokens.iter().any(|token| hides_a_line(&token.token)) {
+        return read(&sql.replace("\r\n", "\n").replace('\r', "\n"));
+    }
     let (mut terms, mut values, mut brackets, mut joins, mut type_parts) = (0, 0, 0_usize, 0, 0);
     let mut previous = &Token::EOF;
     for TokenWithSpan { token, span } in significant(&tokens) {
