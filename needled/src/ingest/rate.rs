@@ -1,10 +1,10 @@
 //! The limit on writes a second.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use lake::engine::Tenant;
+use parking_lot::Mutex;
 
 /// Reads the flag. 0 is no limit.
 pub fn per_second(text: &str) -> Result<f64, &'static str> {
@@ -29,7 +29,7 @@ impl RateLimit {
 
     /// Counts a write, or says how long it is until one would be allowed.
     pub fn take(&self, tenant: &Tenant, now: Instant) -> Result<(), Duration> {
-        let mut tenants = self.due.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tenants = self.due.lock();
         let due = tenants.entry(tenant.clone()).or_insert(now);
         let ahead = due.saturating_duration_since(now);
         if ahead > self.slack {
