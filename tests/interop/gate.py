@@ -2,22 +2,19 @@
 
 import re
 import socket
-import socketserver
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from relay import Relay
 from servers import S3
 
 REQUEST_LINE = re.compile(rb"[A-Z]+ \S+ HTTP/1\.1")
 
 
-class Gate(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-
+class Gate(Relay):
     def __init__(self, store: S3) -> None:
-        super().__init__(("127.0.0.1", 0), Relay)
-        self.upstream = "127.0.0.1", int(store.endpoint.rpartition(":")[2])
+        super().__init__(int(store.endpoint.rpartition(":")[2]))
         self.env = S3(f"http://127.0.0.1:{self.server_address[1]}").env
         self.reached = threading.Event()
         self.opened = threading.Event()
@@ -40,33 +37,17 @@ class Gate(socketserver.ThreadingTCPServer):
         self.reached.set()
         opened.wait()
 
-
-class Relay(socketserver.BaseRequestHandler):
-    server: Gate
-
-    def handle(self) -> None:
-        with socket.create_connection(self.server.upstream) as store, suppress(OSError):
-            threading.Thread(target=self.relay_replies, args=[store], daemon=True).start()
-            while chunk := self.request.recv(1 << 16):
-                self.server.admit(chunk)
-                store.sendall(chunk)
-            store.shutdown(socket.SHUT_RDWR)
-
-    def relay_replies(self, store: socket.socket) -> None:
-        with suppress(OSError):
-            while chunk := store.recv(1 << 16):
-                self.request.sendall(chunk)
-        # A store that resets the connection must not leave the client waiting for a reply.
-        with suppress(OSError):
-            self.request.shutdown(socket.SHUT_RDWR)
+    def relay_requests(self, client: socket.socket, upstream: socket.socket) -> None:
+        while chunk := client.recv(1 << 16):
+            self.admit(chunk)
+            upstream.sendall(chunk)
+        upstream.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
 def gate_before(store: S3) -> Iterator[Gate]:
-    with Gate(store) as gate:
-        threading.Thread(target=gate.serve_forever, args=[0.02], daemon=True).start()
+    with Gate(store).running() as gate:
         try:
             yield gate
         finally:
             gate.opened.set()
-            gate.shutdown()

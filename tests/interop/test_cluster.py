@@ -19,7 +19,7 @@ import servers
 from binaries import BIN
 from gate import gate_before
 from local_cluster import cluster_on
-from lossy_link import link_to
+from lossy_link import Link
 from processes import wait_for
 
 QUICK = {"NEEDLE_COMMIT_SECS": "0.3", "NEEDLE_SWEEP_SECS": "0.3", "NEEDLE_LEASE_SECS": "3"}
@@ -198,7 +198,7 @@ def test_the_first_write_after_an_outage_is_checked_again(server, cluster):
 def test_f13_a_commit_to_postgres_whose_outcome_is_unknown_lands_once(catalog, cluster, fault):
     other = cluster.add("ingest,query")
     create(other)
-    with link_to(catalog) as link:
+    with Link(catalog).running() as link:
         ingester = cluster.add("ingest,query", NEEDLE_LAKE_CATALOG=link.uri)
         link.fault = fault
         write(ingester, [0, 1])
