@@ -19,6 +19,7 @@ mod mend;
 mod meters;
 pub mod pins;
 mod placement;
+mod pool;
 pub mod predicate;
 mod request;
 pub mod scan;

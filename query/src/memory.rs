@@ -7,20 +7,21 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool, TrackConsumersPool};
+use datafusion::execution::memory_pool::{MemoryPool, TrackConsumersPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::session_state::SessionState;
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::Settings;
+use crate::pool::Pool;
 use crate::state::base_state;
 
 const TOP_CONSUMERS: usize = 10;
 
 pub(crate) struct Memory {
     /// Absent if memory is unbounded.
-    pool: Option<Arc<TrackConsumersPool<FairSpillPool>>>,
+    pool: Option<Arc<TrackConsumersPool<Pool>>>,
     pool_bytes: u64,
     spill_dir: PathBuf,
     spill_bytes: u64,
@@ -48,7 +49,7 @@ impl Memory {
         if spill_dir.exists() {
             std::fs::remove_dir_all(&spill_dir)?;
         }
-        let pool = FairSpillPool::new(pool_bytes as usize);
+        let pool = Pool::new(pool_bytes as usize);
         let pool = (pool_bytes > 0).then(|| Arc::new(TrackConsumersPool::new(pool, NonZeroUsize::MIN)));
         let mut runtime = RuntimeEnvBuilder::new();
         if let Some(pool) = &pool {
