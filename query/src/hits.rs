@@ -4,8 +4,8 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
+use lake::engine::threads::STACK_BYTES;
 
-use crate::threads::STACK_BYTES;
 use crate::{Error, Result, Statement, functions, guard, mend, standalone_state};
 
 /// Runs one read-only statement in which `rows` are the table `hits`. It blocks.

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
+use lake::engine::threads::{Priority, STACK_BYTES};
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// DataFusion recurses over statements and plans. Only the part that is used takes memory.
-pub(crate) const STACK_BYTES: usize = 64 << 20;
+/// Longer than any other thread's, so that a lookup that wakes need not wait for a query's turn to end.
+const SLICE: Duration = Duration::from_millis(100);
 /// With more threads than cores, a small query finds one free while large ones are in the middle of a batch.
 const THREADS_PER_CORE: usize = 2;
 
@@ -21,7 +23,7 @@ impl Threads {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(cores * THREADS_PER_CORE).thread_name(name).thread_stack_size(STACK_BYTES).enable_all();
-        let runtime = builder.on_thread_start(give_way(niceness)).build()?;
+        let runtime = builder.on_thread_start(Priority { niceness, slice: SLICE }.setter()).build()?;
         Ok(Threads { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
@@ -39,20 +41,7 @@ impl Drop for Threads {
     }
 }
 
-/// Lets a thread that has just woken, such as a lookup's, have this core. Despite its priority, the kernel may
-/// otherwise leave it waiting for the next tick, at each of its hops.
+/// Lets another query, or a lookup that is in the middle of its work, have this core.
 pub(crate) fn offer_core() {
     std::thread::yield_now();
-}
-
-/// What lowers a thread's priority. Only on Linux does each thread have its own.
-fn give_way(niceness: i32) -> impl Fn() + Send + Sync {
-    // SAFETY: the call takes only numbers.
-    let lowered = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) } + niceness;
-    move || {
-        if cfg!(target_os = "linux") {
-            // SAFETY: the call takes only numbers. If it fails, the thread merely keeps its priority.
-            unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, lowered) };
-        }
-    }
 }

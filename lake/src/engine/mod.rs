@@ -41,7 +41,7 @@ mod table;
 mod tenants;
 #[cfg(test)]
 mod tests;
-mod threads;
+pub mod threads;
 mod time_order;
 mod turn;
 mod upkeep;
