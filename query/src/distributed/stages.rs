@@ -42,9 +42,9 @@ pub(super) async fn uncut(session: &Session, logical: &LogicalPlan) -> Result<Op
     state.config_mut().set_extension(Arc::new(FewestPartitions(FEWEST)));
     let options = state.config_mut().options_mut();
     options.execution.target_partitions = options.execution.target_partitions.max(FEWEST);
-    // These pass values between nodes through shared memory.
+    options.execution.use_row_number_estimates_to_optimize_partitioning = false;
+    // This passes values between nodes through shared memory.
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
-    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
     // The query has been planned for one process already, so a failure is due to those settings: not every subquery
     // can become a join.
     let planning =

@@ -112,13 +112,17 @@ pub(super) async fn estimate(job: &Job) -> Result<Cost> {
             let bytes = lookup.rows * job.all_columns().len() as u64 * (4 << 10);
             cost.estimated_bytes_scanned = bytes.min(keyed::MOST_BYTES);
             cost.estimated_rows_processed = lookup.rows;
-            cost.estimated_runtime_seconds = lookup.rows as f64 * SECONDS_PER_KEYED_ROW;
+            cost.estimated_runtime_seconds = lookup_seconds(lookup.rows);
             cost.files_to_scan = lookup.files;
             cost.exact = !job.filter.has_window();
         }
         None => estimate_scan(job, &mut cost).await?,
     }
     Ok(Cost { complexity_class: Complexity::of(cost.estimated_bytes_scanned), ..cost })
+}
+
+pub(super) fn lookup_seconds(rows: u64) -> f64 {
+    rows as f64 * SECONDS_PER_KEYED_ROW
 }
 
 async fn estimate_scan(job: &Job, cost: &mut Cost) -> Result<()> {

@@ -20,15 +20,20 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::job::{BATCH_ROWS, Job, Pace};
+use super::joined::Joined;
 use super::summarize::{Batches, summarize};
 use super::unordered::Found;
 use super::{Cost, LakeTable, Output, Part, ScanSpec, ServedBy, ordered, unordered};
 
-/// A scan of a lake table. It holds no state of a run, so it can be run again.
+/// The share of rows that a filter is guessed to pass. It decides which side of a join is held in memory.
+const SELECTIVITY: f64 = 0.2;
+
+/// A scan of a lake table. It can be run again.
 #[derive(Clone)]
 pub struct ScanExec {
     job: Arc<Job>,
     cost: Cost,
+    joined: Option<Arc<Joined>>,
     properties: Arc<PlanProperties>,
 }
 
@@ -45,7 +50,7 @@ impl ScanExec {
         let partitioning = Partitioning::UnknownPartitioning(shape.partitions);
         let properties = PlanProperties::new(known, partitioning, EmissionType::Incremental, Boundedness::Bounded);
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        ScanExec { job: Arc::new(job), cost, properties }
+        ScanExec { job: Arc::new(job), cost, joined: None, properties }
     }
 
     /// What it does.
@@ -72,10 +77,22 @@ impl ScanExec {
     pub fn with_part(&self, part: Part) -> ScanExec {
         ScanExec { job: Arc::new(self.job.with_part(part)), ..self.clone() }
     }
+
+    pub(super) fn with_join(&self, joined: Joined) -> ScanExec {
+        ScanExec { joined: Some(Arc::new(joined)), ..self.clone() }
+    }
+
+    /// The job as a join has narrowed it, unless that leaves this partition nothing to do.
+    async fn job_for(&self, partition: usize) -> Result<Option<Arc<Job>>> {
+        let Some(joined) = &self.joined else { return Ok(Some(self.job.clone())) };
+        let narrowed = joined.narrow(&self.job, self.cost.estimated_runtime_seconds).await?;
+        Ok(narrowed.filter(|job| partition < job.spec.shape.partitions))
+    }
 }
 
 /// A partition's output, found in the quickest way that the job allows.
-async fn output(job: Arc<Job>, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+async fn output(scan: ScanExec, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    let Some(job) = scan.job_for(partition).await? else { return Ok(stream::empty().boxed()) };
     let looked_up = match &job.lookup {
         Some(lookup) => lookup.rows(&job).await?,
         None => None,
@@ -146,18 +163,21 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let output = stream::once(output(self.job.clone(), partition, context)).try_flatten().boxed();
+        let output = stream::once(output(self.clone(), partition, context)).try_flatten().boxed();
         let run = Run { output, rest: None, room: self.spec().shape.limit.unwrap_or(usize::MAX), pace: Pace::new() };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::try_unfold(run, Run::next))))
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
         let mut statistics = Statistics::new_unknown(&self.job.schema);
-        let shape = &self.job.spec.shape;
-        if matches!(shape.output, Output::Columns(_)) {
-            let rows = self.cost.estimated_rows_processed as usize / partition.map_or(1, |_| shape.partitions);
-            statistics.num_rows = Precision::Inexact(rows);
-        }
+        let (shape, read) = (&self.job.spec.shape, self.cost.estimated_rows_processed as usize);
+        let rows = match shape.output {
+            // Groups have been merged already, so the aggregate above gains nothing from more threads.
+            Output::Summary { .. } => read.min(BATCH_ROWS),
+            Output::Columns(_) if self.job.filter.is_window() || self.uses_key_index() => read,
+            Output::Columns(_) => (read as f64 * SELECTIVITY).ceil() as usize,
+        };
+        statistics.num_rows = Precision::Inexact(rows / partition.map_or(1, |_| shape.partitions));
         Ok(Arc::new(statistics))
     }
 }
@@ -178,6 +198,9 @@ impl DisplayAs for ScanExec {
         }
         if let Some(top) = shape.top {
             write!(f, ", top={}", top.count)?;
+        }
+        if let Some(joined) = &self.joined {
+            write!(f, ", joined_on={}", joined.column)?;
         }
         if let Some(slice) = table.slice() {
             write!(f, ", shard={}/{}", slice.index, slice.count)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Schema, TimeUnit, TimestampMicrosecondType};
 use datafusion::common::cast::as_boolean_array;
@@ -17,7 +17,7 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::keyed::Keys;
 use super::prune::{Bounds, Test, column_of};
-use super::{LakeTable, Slice};
+use super::{LakeTable, ScanSpec, Slice};
 
 pub(super) struct Filter {
     /// The event times that pass. Files are sorted by time, so there this is a range of rows.
@@ -28,16 +28,18 @@ pub(super) struct Filter {
     pub tests: Vec<(Test, Vec<usize>)>,
     /// The columns that [`Self::passing`] takes, in order.
     pub columns: Vec<usize>,
+    /// One of those, if only the rows with its first values are wanted.
+    pub ranked_by: Option<usize>,
     rest: Option<Arc<dyn PhysicalExpr>>,
     slice: Option<Slice>,
     time: usize,
 }
 
 impl Filter {
-    pub fn new(table: &LakeTable, filters: &[Expr], properties: &ExecutionProps) -> Result<Self> {
+    pub fn new(table: &LakeTable, spec: &ScanSpec, properties: &ExecutionProps) -> Result<Self> {
         let (schema, time, slice) = (&table.schema, table.view().time_column(), table.slice());
         let (mut window, mut rest) = (i64::MIN..=i64::MAX, Vec::new());
-        for filter in filters.iter().flat_map(split_conjunction) {
+        for filter in spec.filters.iter().flat_map(split_conjunction) {
             match window_of(filter, schema, time) {
                 Some(times) => window = overlap(&window, &times),
                 None => rest.push(filter),
@@ -46,7 +48,9 @@ impl Filter {
         let named = |filter: &Expr| -> Vec<usize> {
             filter.column_refs().iter().filter_map(|column| schema.index_of(&column.name).ok()).collect()
         };
-        let columns: BTreeSet<_> = rest.iter().flat_map(|filter| named(filter)).chain(slice.map(|_| time)).collect();
+        let ranked_by = spec.shape.ranked_by();
+        let unnamed = slice.map(|_| time).into_iter().chain(ranked_by);
+        let columns: BTreeSet<_> = rest.iter().flat_map(|filter| named(filter)).chain(unnamed).collect();
         let columns = Vec::from_iter(columns);
         let compile =
             |all: Expr| create_physical_expr(&all, &DFSchema::try_from(schema.project(&columns)?)?, properties);
@@ -57,6 +61,7 @@ impl Filter {
             tests: rest.iter().filter_map(|filter| Some((Test::of(filter, schema)?, named(filter)))).collect(),
             rest: conjunction(rest.into_iter().cloned()).map(compile).transpose()?,
             columns,
+            ranked_by,
             slice,
             time,
         })
@@ -64,7 +69,7 @@ impl Filter {
 
     /// Whether every row in the window passes.
     pub fn is_window(&self) -> bool {
-        self.rest.is_none() && self.slice.is_none()
+        self.rest.is_none() && self.slice.is_none() && self.ranked_by.is_none()
     }
 
     pub fn has_window(&self) -> bool {
@@ -90,11 +95,7 @@ impl Filter {
     /// Which of some rows in the window pass, given their [`Self::columns`].
     pub fn passing(&self, rows: &RecordBatch) -> Result<BooleanBuffer> {
         let mut passing = match &self.rest {
-            Some(rest) => {
-                let verdicts = rest.evaluate(rows)?.into_array(rows.num_rows())?;
-                let verdicts = as_boolean_array(&verdicts)?;
-                verdicts.nulls().map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner())
-            }
+            Some(rest) => known_true(as_boolean_array(&rest.evaluate(rows)?.into_array(rows.num_rows())?)?),
             None => BooleanBuffer::new_set(rows.num_rows()),
         };
         if let Some(slice) = self.slice {
@@ -103,6 +104,10 @@ impl Filter {
         }
         Ok(passing)
     }
+}
+
+pub(super) fn known_true(verdicts: &BooleanArray) -> BooleanBuffer {
+    verdicts.nulls().map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner())
 }
 
 /// The values of a column of event times.

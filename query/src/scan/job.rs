@@ -67,7 +67,7 @@ impl Job {
         columns.dedup();
         Ok(Job {
             schema: table.output_schema(&shape.output, &shape.names),
-            filter: Arc::new(Filter::new(table, &spec.filters, properties)?),
+            filter: Arc::new(Filter::new(table, &spec, properties)?),
             grouped_by: if let Output::Summary { key, .. } = shape.output { key } else { None },
             table: table.clone(),
             lookup: None,
@@ -231,12 +231,15 @@ impl Rows {
 
     /// The same rows with copies of their text, so that a few do not keep whole pages in memory.
     pub fn compacted(mut self) -> Self {
-        for column in &mut self.columns {
-            if let Some(texts) = column.as_string_view_opt() {
-                *column = Arc::new(texts.gc());
-            }
-        }
+        self.columns.iter_mut().for_each(compact);
         self
+    }
+}
+
+/// Copies a column's text out of the pages that it points into.
+pub(super) fn compact(column: &mut ArrayRef) {
+    if let Some(texts) = column.as_string_view_opt() {
+        *column = Arc::new(texts.gc());
     }
 }
 

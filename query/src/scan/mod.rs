@@ -16,7 +16,9 @@ mod filter;
 mod footer;
 mod group;
 mod job;
+mod joined;
 mod keyed;
+mod leaders;
 mod lean;
 mod meter;
 mod ordered;
@@ -35,6 +37,7 @@ mod unordered;
 
 use std::sync::Arc;
 
+use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -129,8 +132,14 @@ impl Scans {
 
 /// Sets the options of DataFusion that suit these scans.
 pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let ConfigOptions { optimizer, execution, .. } = builder.config().get_or_insert_default().options_mut();
     // A scan has as many partitions as its size is worth, and more would only add hops between threads.
-    builder.config().get_or_insert_default().options_mut().optimizer.enable_round_robin_repartition = false;
+    optimizer.enable_round_robin_repartition = false;
+    execution.use_row_number_estimates_to_optimize_partitioning = true;
+    // `joined` and `leaders` do this work. DataFusion's filters also drop the nulls that `NOT IN` must see.
+    optimizer.enable_join_dynamic_filter_pushdown = false;
+    optimizer.enable_topk_dynamic_filter_pushdown = false;
+    optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     builder
 }
 
@@ -143,7 +152,7 @@ pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan>
 pub async fn plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     match lean::plan(state, plan).await? {
         Some(scan) => Ok(Arc::new(scan)),
-        None => state.query_planner().create_physical_plan(&optimize(state, plan)?, state).await,
+        None => joined::apply(state.query_planner().create_physical_plan(&optimize(state, plan)?, state).await?),
     }
 }
 

@@ -200,7 +200,8 @@ impl Reader {
                     selected = first_rows(&selected, self.room, order.descending);
                 }
                 let (now, later) = self.cut(&group, &selected);
-                let runs = group.read(&now).await?.map(|rows| Run::new(job, *order, rows?)).collect::<Result<_>>()?;
+                let runs =
+                    group.read(&now, None).await?.map(|rows| Run::new(job, *order, rows?)).collect::<Result<_>>()?;
                 let unread =
                     later.map(|(first_rank, rows)| Unread { first_rank, source: Source::Group(group, Some(rows)) });
                 Ok((runs, Vec::from_iter(unread)))

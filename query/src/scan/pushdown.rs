@@ -1,4 +1,4 @@
-//! Hands an optimized plan's orders by time and simple aggregates to its scans.
+//! Hands an optimized plan's orders and simple aggregates to its scans.
 //!
 //! The sort and the final aggregate stay in the plan, so its answer is right however a scan is split.
 
@@ -20,6 +20,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::prune::column_of;
 use super::{LakeTable, Measure, Order, Output, ScanSpec, Shape, Top, table_of};
 use crate::mend::SUM;
+
+/// With a larger limit, few rows could be dropped early.
+const MOST_LEADERS: usize = 20_000;
 
 /// A scan whose shape is settled, in the guise of a table.
 #[derive(Debug)]
@@ -47,7 +50,7 @@ fn with_input(node: &LogicalPlan, input: Option<LogicalPlan>) -> Result<Option<L
     input.map(replace).transpose()
 }
 
-/// `plan` with its scan told of `sort`, if the first key of that, which is `key` here, is the event time or a measure.
+/// `plan` with its scan told of `sort`, if the first key of that, which is `key` here, is a column or a measure.
 fn order(plan: &LogicalPlan, key: &Expr, sort: &Sort) -> Result<Option<LogicalPlan>> {
     let Some(place) = key.try_as_col().and_then(|column| plan.schema().maybe_index_of_column(column)) else {
         return Ok(None);
@@ -59,15 +62,20 @@ fn order(plan: &LogicalPlan, key: &Expr, sort: &Sort) -> Result<Option<LogicalPl
         LogicalPlan::Projection(projection) => below(&projection.input, unaliased(&projection.expr[place]).clone()),
         LogicalPlan::SubqueryAlias(alias) => below(&alias.input, alias.input.schema().qualified_field(place).into()),
         LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.len() == 1 => {
-            let top = place.checked_sub(1).zip(sort.fetch).map(|(measure, count)| Top { measure, order, count });
+            let top = place.checked_sub(1).zip(sort.fetch).map(|(place, count)| Top { place, order, count });
             summarize(aggregate, top)
         }
-        // With a limit, a sort by more keys stops reading once it is past its first.
-        LogicalPlan::TableScan(scan) if scan.fetch.is_none() && (is_only_key || sort.fetch.is_some()) => {
-            let Some(table) = table_of(scan) else { return Ok(None) };
-            let limit = sort.fetch.filter(|_| is_only_key);
-            let shape = Shape { order: Some(order), limit, ..table.shape_of(scan.projection.as_ref()) };
-            (shape.output.inputs()[place] == table.view().time_column()).then(|| shaped(scan, table, shape)).transpose()
+        LogicalPlan::TableScan(scan @ TableScan { fetch: None, .. }) if let Some(table) = table_of(scan) => {
+            let whole = table.shape_of(scan.projection.as_ref());
+            let shape = if whole.output.inputs()[place] == table.view().time_column() {
+                // With a limit, a sort by more keys stops reading once it is past its first.
+                let limit = sort.fetch.filter(|_| is_only_key);
+                (is_only_key || sort.fetch.is_some()).then_some(Shape { order: Some(order), limit, ..whole })
+            } else {
+                let count = sort.fetch.filter(|count| *count <= MOST_LEADERS);
+                count.map(|count| Shape { top: Some(Top { place, order, count }), ..whole })
+            };
+            shape.map(|shape| shaped(scan, table, shape)).transpose()
         }
         _ => Ok(None),
     }
@@ -84,7 +92,7 @@ fn summarize(aggregate: &Aggregate, top: Option<Top>) -> Result<Option<LogicalPl
     let is_text = |column: &usize| *table.schema.field(*column).data_type() == DataType::Utf8View;
     let key = match &aggregate.group_expr[..] {
         [] => None,
-        [key] if let Some(key) = column_of(key, &table.schema).filter(is_text) => Some(key),
+        [key] if let Some(key) = column_of(unaliased(key), &table.schema).filter(is_text) => Some(key),
         _ => return Ok(None),
     };
     let measures: Option<Vec<_>> = aggregate.aggr_expr.iter().map(|expr| measure(expr, &table.schema)).collect();

@@ -5,11 +5,13 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
+use parking_lot::Mutex;
 
 use super::ServedBy;
 use super::filter::micros;
 use super::group::{Group, Selection, batch_sizes};
 use super::job::{Pace, Rows, batch};
+use super::leaders::Leaders;
 use super::prune::Bounds;
 
 /// Skipping to a run of rows costs about as much as decoding this many.
@@ -76,8 +78,8 @@ impl Group {
         Ok(inside)
     }
 
-    /// The job's columns of the `selected` rows that pass.
-    pub async fn read(&self, selected: &Selection) -> Result<Reading> {
+    /// The job's columns of the `selected` rows that pass, less those that cannot join the `leaders`.
+    pub async fn read(&self, selected: &Selection, leaders: Option<&Mutex<Leaders>>) -> Result<Reading> {
         let job = self.job.clone();
         if job.filter.is_window() {
             if job.columns.is_empty() {
@@ -91,7 +93,12 @@ impl Group {
             })));
         }
 
-        let judged = self.judge(selected).await?;
+        let mut judged = self.judge(selected).await?;
+        if let Some((leaders, ranked_by)) = leaders.zip(job.filter.ranked_by) {
+            let place = job.filter.columns.iter().filter(|at| **at < ranked_by && job.columns.contains(at)).count();
+            let batches = judged.iter_mut().map(|(early, passing)| (&early[place], passing));
+            leaders.lock().sift(&mut Vec::from_iter(batches))?;
+        }
         let later: Vec<usize> = job.columns.iter().copied().filter(|at| !job.filter.columns.contains(at)).collect();
         if let Some(passing) = few_runs(selected, &judged).filter(|_| !later.is_empty()) {
             let decoded = self.decode(&job.columns, &passing, job.grouped_by).await?;

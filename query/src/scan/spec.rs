@@ -31,7 +31,7 @@ pub struct Shape {
     pub partitions: usize,
     /// How many threads make a summary, which has one partition.
     pub readers: usize,
-    /// The only groups of a summary that the query keeps. The scan may leave out the others.
+    /// The only rows or groups that the query keeps. The scan may leave out the others.
     pub top: Option<Top>,
     /// The rows that this process reads.
     pub part: Part,
@@ -66,7 +66,7 @@ pub enum Measure {
     Sum(usize),
 }
 
-/// An order by event time, or by a measure.
+/// An order by one column or measure.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Order {
     /// Whether the newest or greatest comes first.
@@ -75,14 +75,14 @@ pub struct Order {
     pub nulls_first: bool,
 }
 
-/// The first groups by one measure, and those that tie with the last of them.
+/// The first rows by one column, or groups by one measure, and those that tie with the last of them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Top {
-    /// The measure's place among the summary's.
-    pub measure: usize,
+    /// The place among the output's columns or measures.
+    pub place: usize,
     /// Its order.
     pub order: Order,
-    /// How many groups.
+    /// How many.
     pub count: usize,
 }
 
@@ -114,6 +114,12 @@ pub struct Slice {
 }
 
 impl Shape {
+    /// The table's column whose first values decide which rows are kept.
+    pub(super) fn ranked_by(&self) -> Option<usize> {
+        let Output::Columns(columns) = &self.output else { return None };
+        columns.get(self.top?.place).copied()
+    }
+
     pub(super) fn new(output: Output, names: Vec<String>) -> Self {
         Shape { output, names, order: None, limit: None, partitions: 1, readers: 1, top: None, part: Part::All }
     }

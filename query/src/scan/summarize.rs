@@ -69,7 +69,7 @@ pub(super) async fn summarize(
         let reader = Reader { job: job.clone(), measures: measures.to_vec(), found: Some(found), memory };
         stream::try_unfold(reader, step).boxed()
     }));
-    let top = shape.top.filter(|top| shape.part == Part::All && top.measure < measures.len());
+    let top = shape.top.filter(|top| shape.part == Part::All && top.place < measures.len());
     let merger = Merger { job: job.clone(), partials: partials.fuse().boxed(), top, merged: None };
     Ok(stream::try_unfold(merger, Merger::next).try_flatten().boxed())
 }

@@ -164,8 +164,8 @@ impl Summary {
         let counts = self.columns[self.rows].values.iter().zip(0..);
         let mut groups: Vec<u32> =
             counts.filter(|&(rows, group)| *rows > 0 && group != FAILED).map(|(_, group)| group).collect();
-        if let Some(Top { measure, order, count }) = top.filter(|top| (1..groups.len()).contains(&top.count)) {
-            let rank = |group: &u32| match self.columns[measure].value(*group) {
+        if let Some(Top { place, order, count }) = top.filter(|top| (1..groups.len()).contains(&top.count)) {
+            let rank = |group: &u32| match self.columns[place].value(*group) {
                 Some(value) => (order.nulls_first, order.rank(value)),
                 None => (!order.nulls_first, 0),
             };

@@ -9,13 +9,15 @@ use foldhash::fast::RandomState;
 /// Text up to this long lies in its view.
 const INLINE_BYTES: usize = 12;
 const FIRST_SLOTS: usize = 1 << 10;
+/// Not 0, since a zeroed page that is read before it is written faults twice.
+const EMPTY: u64 = u64::MAX;
 
 /// Texts, numbered from 0 as they are first seen. They may take 4 GiB.
 pub(super) struct Texts {
     /// As Arrow has them: a length, then short text, or else a prefix and at the top an offset, here into `long`.
     views: Vec<u128>,
     long: Vec<u8>,
-    /// Open addressing, at most half full. A slot is 0, or 32 bits of a hash above one more than a number.
+    /// Open addressing, at most half full. A slot is [`EMPTY`], or 32 bits of a hash above a number.
     slots: Vec<u64>,
     hasher: RandomState,
 }
@@ -81,8 +83,10 @@ impl Texts {
     fn find_or_add<'a>(&mut self, hash: u32, view: u128, long: impl Fn() -> &'a [u8]) -> u32 {
         let mask = self.slots.len() - 1;
         let mut place = hash as usize & mask;
-        while let Some(number) = (self.slots[place] as u32).checked_sub(1) {
-            if (self.slots[place] >> 32) as u32 == hash {
+        while self.slots[place] != EMPTY {
+            let slot = self.slots[place];
+            if (slot >> 32) as u32 == hash {
+                let number = slot as u32;
                 let known = self.views[number as usize];
                 let is_same = match is_inline(view) {
                     true => known == view,
@@ -94,14 +98,15 @@ impl Texts {
             }
             place = (place + 1) & mask;
         }
+        let number = self.views.len() as u32;
         if is_inline(view) {
             self.views.push(view);
         } else {
             self.views.push(u128::from(view as u64) | (self.long.len() as u128) << 96);
             self.long.extend_from_slice(long());
         }
-        self.slots[place] = u64::from(hash) << 32 | self.views.len() as u64;
-        self.views.len() as u32 - 1
+        self.slots[place] = u64::from(hash) << 32 | u64::from(number);
+        number
     }
 
     fn reserve(&mut self, more: usize) {
@@ -109,9 +114,9 @@ impl Texts {
         if wanted <= self.slots.len() {
             return;
         }
-        for slot in std::mem::replace(&mut self.slots, vec![0; wanted]).into_iter().filter(|slot| *slot != 0) {
+        for slot in std::mem::replace(&mut self.slots, vec![EMPTY; wanted]).into_iter().filter(|slot| *slot != EMPTY) {
             let mut place = (slot >> 32) as usize & (wanted - 1);
-            while self.slots[place] != 0 {
+            while self.slots[place] != EMPTY {
                 place = (place + 1) & (wanted - 1);
             }
             self.slots[place] = slot;

@@ -7,9 +7,11 @@ use arrow::array::RecordBatch;
 use datafusion::error::Result;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
 use super::group::Group;
 use super::job::{BATCH_ROWS, Job, Planned, Rows};
+use super::leaders::Leaders;
 use super::summary::{Totals, known_totals};
 
 /// How many row groups a partition fetches from a store at once.
@@ -34,7 +36,8 @@ pub(super) fn scan(
     pieces: impl Iterator<Item = Piece> + Send + 'static,
 ) -> BoxStream<'static, Result<Found>> {
     let ahead = if job.is_remote() { READ_AHEAD } else { 1 };
-    let readings = stream::iter(pieces).map(move |piece| read(job.clone(), piece)).buffered(ahead);
+    let leaders = job.spec.shape.top.map(|top| Arc::new(Mutex::new(Leaders::new(top))));
+    let readings = stream::iter(pieces).map(move |piece| read(job.clone(), piece, leaders.clone())).buffered(ahead);
     readings.map_ok(stream::iter).try_flatten().boxed()
 }
 
@@ -63,7 +66,11 @@ pub(super) async fn pieces(job: &Job, partition: usize) -> Result<Vec<Piece>> {
     Ok(pieces)
 }
 
-async fn read(job: Arc<Job>, piece: Piece) -> Result<Box<dyn Iterator<Item = Result<Found>> + Send>> {
+async fn read(
+    job: Arc<Job>,
+    piece: Piece,
+    leaders: Option<Arc<Mutex<Leaders>>>,
+) -> Result<Box<dyn Iterator<Item = Result<Found>> + Send>> {
     let group = match piece {
         Piece::Known(totals) => return Ok(Box::new(once(Ok(Found::Totals(totals))))),
         Piece::Wal(rows) if job.filter.is_window() && job.all_columns().is_empty() => {
@@ -81,5 +88,5 @@ async fn read(job: Arc<Job>, piece: Piece) -> Result<Box<dyn Iterator<Item = Res
     if let Some(limit) = job.spec.shape.limit.filter(|_| job.filter.is_window()) {
         selected = super::read::first_rows(&selected, limit, false);
     }
-    Ok(Box::new(group.read(&selected).await?.map(|rows| rows.map(Found::Rows))))
+    Ok(Box::new(group.read(&selected, leaders.as_deref()).await?.map(|rows| rows.map(Found::Rows))))
 }

@@ -139,7 +139,9 @@ impl Fixture {
     fn oracle(&self) -> SessionState {
         let schema = sql_schema(&self.view());
         let batches = self.written.iter().map(|(ids, times, has_extra)| rows(&schema, ids.clone(), times, *has_extra));
-        let context = SessionContext::new();
+        // With those filters, it misses the null in the subquery of a `NOT IN`.
+        let config = SessionConfig::new().set_bool("datafusion.optimizer.enable_join_dynamic_filter_pushdown", false);
+        let context = SessionContext::new_with_config(config);
         context
             .register_table("t", Arc::new(MemTable::try_new(schema.clone(), vec![batches.collect()]).unwrap()))
             .unwrap();

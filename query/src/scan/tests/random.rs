@@ -100,6 +100,17 @@ fn query() -> impl Strategy<Value = String> {
         "SELECT DISTINCT extra FROM t WHERE ?",
         "SELECT max(c), count(c) FROM (SELECT count(*) AS c FROM t WHERE ? GROUP BY extra)",
         "SELECT count(DISTINCT host) FROM t WHERE ?",
+        "SELECT * FROM t WHERE ? ORDER BY n DESC, id LIMIT # --",
+        "SELECT host, id, n FROM t WHERE ? ORDER BY n DESC NULLS LAST, id LIMIT # --",
+        "SELECT id, extra FROM t WHERE ? ORDER BY k NULLS FIRST, id LIMIT # OFFSET 2 --",
+        "SELECT extra FROM t WHERE ? ORDER BY extra LIMIT # --",
+        "SELECT id FROM t WHERE ? ORDER BY x DESC, id LIMIT # --",
+        "SELECT id, host FROM t WHERE k IN (SELECT k FROM t WHERE ?)",
+        "SELECT at FROM t WHERE n IN (SELECT n FROM t WHERE ? ORDER BY id LIMIT #) ORDER BY at DESC --",
+        "SELECT count(*), count(b.id) FROM (SELECT n FROM t WHERE ? ORDER BY id LIMIT #) a LEFT JOIN t b USING (n)",
+        "SELECT count(*), count(a.n) FROM (SELECT n FROM t WHERE ? ORDER BY id LIMIT #) a RIGHT JOIN t b USING (n)",
+        "SELECT count(*) FROM t WHERE k NOT IN (SELECT k FROM t WHERE ?)",
+        "SELECT n FROM t WHERE ? INTERSECT SELECT n FROM t",
     ];
     let limit = select(&[0, 1, 3, 100, 2500][..]);
     (select(shapes.to_vec()), prop_oneof![1 => Just("true".into()), 9 => condition()], limit)
@@ -126,7 +137,7 @@ async fn every_way_of_planning_gives_the_plain_answer() {
     let without_index = Scanner { key_index: false, ..with_index.clone() }.begin(None);
     let unaided = session(without_index.table(fixture.view(), None));
     let (mut lean, mut keyed) = (0, 0);
-    for sql in queries(300) {
+    for sql in queries(400) {
         let (expected, outcome) = (plainly(&oracle, &sql).await, fixture.query(&with_index, &sql).await);
         lean += usize::from(outcome.plan.is::<ScanExec>());
         keyed += usize::from(outcome.stats.served_by == ServedBy::KeyIndex);

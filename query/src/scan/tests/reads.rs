@@ -37,6 +37,14 @@ async fn a_scan_reads_only_what_its_answer_needs() {
         assert!(stats.rows_scanned <= most_rows, "{sql} scanned {}", stats.rows_scanned);
     }
 
+    // The rows of a join come by key, and those of a top ten take a few pages of the other columns.
+    let sql = "SELECT * FROM t WHERE k IN (SELECT k FROM t WHERE id = 77777) ORDER BY at";
+    let Outcome { rows, stats, .. } = fixture.query(&scanner, sql).await;
+    assert_eq!(rows, plainly(&oracle, sql).await);
+    assert!(rows.len() > 10 && stats.rows_scanned < 5000, "{stats:?}");
+    let decoded = async |sql| fixture.query(&scanner, sql).await.stats.scan.unwrap().decoded_bytes;
+    assert!(decoded("SELECT * FROM t ORDER BY id DESC LIMIT 10").await < decoded("SELECT * FROM t").await / 5);
+
     let Outcome { stats, plan, .. } = fixture.query(&scanner, "SELECT sum(id), sum(x) FROM t").await;
     let (cost, scan) = (cost(&plan), stats.scan.unwrap());
     assert_eq!((cost.exact, cost.estimated_rows_processed, stats.rows_scanned), (true, all, all));
@@ -56,6 +64,14 @@ async fn a_scan_reads_only_what_its_answer_needs() {
     let error = run(&scans, &session(scans.table(fixture.view(), None)), "SELECT sum(x) FROM t").await.err().unwrap();
     assert!(matches!(error.find_root(), DataFusionError::External(cause) if cause.is::<TooManyRows>()), "{error}");
     assert!(scans.stats().rows_scanned < all / 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn not_in_sees_a_null_that_no_outer_row_matches() {
+    let mut fixture = Fixture::new();
+    fixture.write(0..100, CommitMode::Auto).await;
+    let sql = "SELECT id FROM t WHERE id = 3 AND k NOT IN (SELECT k FROM t WHERE id <> 3 AND random() < 2)";
+    assert_eq!(fixture.query(&scanner(), sql).await.rows, [""; 0]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
