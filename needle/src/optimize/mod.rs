@@ -93,7 +93,13 @@ pub fn optimize(stores: &Stores, options: &OptimizeOptions, progress: &dyn Progr
     let order = SortOrder::new(&source.schema.carried, &sort_by)?;
     // Smaller pages than these slow a scan more than they speed a lookup. Small row groups keep page tables short.
     let (page_bytes, row_group_rows, metadata) = (8 << 10, 128 << 10, source.metadata.clone());
-    let layout = WriteOptions { page_bytes, row_group_rows, metadata, ..WriteOptions::new(sort_by) };
+    let layout = WriteOptions {
+        page_bytes,
+        number_page_bytes: page_bytes,
+        row_group_rows,
+        metadata,
+        ..WriteOptions::new(sort_by)
+    };
 
     let output = Output::begin(&out)?;
     let temp_dir = options.temp_dir.clone().or(out.as_local().map(PathBuf::from)).unwrap_or_else(std::env::temp_dir);

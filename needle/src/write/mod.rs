@@ -41,6 +41,8 @@ pub struct WriteOptions {
     pub sort_by: Vec<ColumnPath>,
     /// A page ends once it has this many bytes before compression.
     pub page_bytes: usize,
+    /// The same for 64-bit numbers that the rows are not sorted by. Scans read those most, and pay for each page.
+    pub number_page_bytes: usize,
     /// A page ends once it has this many rows.
     pub page_rows: usize,
     /// Once a row group's dictionary has this many bytes, the rest of that column is plain.
@@ -59,6 +61,7 @@ impl WriteOptions {
         WriteOptions {
             sort_by,
             page_bytes: 16 << 10,
+            number_page_bytes: 32 << 10,
             page_rows: 4096,
             dictionary_bytes: 16 << 10,
             row_group_rows: 512 << 10,
@@ -86,6 +89,11 @@ impl WriteOptions {
             .set_key_value_metadata(Some(self.metadata.clone()).filter(|entries| !entries.is_empty()));
         for leaf in leaves.iter().filter(|leaf| !ordered(leaf)) {
             builder = builder.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
+        }
+        let is_number = |leaf: &&ColumnDescPtr| matches!(leaf.physical_type(), Physical::INT64 | Physical::DOUBLE);
+        let is_sorted = |leaf: &&ColumnDescPtr| self.sort_by.iter().any(|column| leaf.path().parts() == column.names);
+        for leaf in leaves.iter().filter(|leaf| is_number(leaf) && !is_sorted(leaf)) {
+            builder = builder.set_column_data_page_size_limit(leaf.path().clone(), self.number_page_bytes);
         }
         builder.build()
     }
