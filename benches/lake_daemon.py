@@ -23,12 +23,14 @@ class Client:
 
     def __init__(self, port: int) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", port)
+        self.headers: dict[str, str] = {}
         self.refusals = 0
 
     def send(self, method: str, path: str, body: bytes | None = None, kind: str = "json") -> bytes:
         """Sends again after a 503. It does not wait for `Retry-After`, which would time the client's sleep."""
+        headers = self.headers | ({"Content-Type": f"application/{kind}"} if body else {})
         while True:
-            self.connection.request(method, path, body, {"Content-Type": f"application/{kind}"} if body else {})
+            self.connection.request(method, path, body, headers)
             response = self.connection.getresponse()
             content = response.read()
             if response.status < 300:

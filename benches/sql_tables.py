@@ -84,6 +84,7 @@ def duckdb(bench: Bench, rows: int) -> Sql:
 
     db = bench.running.enter_context(duckdb.connect())
     db.execute(f"SET parquet_metadata_cache = true; CREATE VIEW {TABLE} AS FROM '{parquet_copy(bench, rows)}'")
+    db.execute(r"CREATE MACRO match_terms(t, word) AS regexp_matches(t, '(?i)\b' || word || '\b')")
     return lambda query: [list(row.values()) for row in db.sql(query).to_arrow_table().to_pylist()]
 
 
@@ -101,4 +102,5 @@ def clickhouse(bench: Bench, rows: int) -> Sql:
 
     db = bench.running.enter_context(closing(chdb.connect(str(kept(bench, f"clickhouse-{rows}", make)))))
     db.query("SET date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0")
+    db.query("CREATE OR REPLACE FUNCTION match_terms AS (t, word) -> hasTokenCaseInsensitive(t, word)")
     return lambda query: list(json.loads(db.query(query, "JSONCompact").bytes())["data"])

@@ -7,8 +7,9 @@ import tempfile
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Lookup = Callable[[str], int]
@@ -41,6 +42,18 @@ def medians(
                 break
         result[name] = statistics.median(millis)
     return result
+
+
+def milliseconds(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return (time.perf_counter() - started) * 1000
+
+
+def in_turns(calls: list[Callable[[Any], object]], arguments: Iterable[Any]) -> list[float]:
+    """Each call's median milliseconds. They take turns, so that the machine's moods reach them alike."""
+    rounds = [[milliseconds(partial(call, argument)) for call in calls] for argument in arguments]
+    return [statistics.median(times[len(times) // 10 :]) for times in zip(*rounds, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ import access_logs
 from bench import Bench
 from figures import Figure, at_most
 from lake_daemon import LakeDaemon
-from races.ingest import INDEX, milliseconds
+from races.ingest import INDEX
+from timing import milliseconds
 
 SCRIPT = Path(__file__).parents[2] / "scripts/local-cluster"
 SECONDS = 10

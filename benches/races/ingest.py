@@ -16,7 +16,7 @@ import access_logs
 from bench import Bench
 from figures import Figure
 from lake_daemon import LakeDaemon
-from timing import bytes_under
+from timing import bytes_under, milliseconds
 
 Body = TypeVar("Body")
 Send = Callable[[bytes, str], None]
@@ -178,9 +178,3 @@ def acknowledgement(bench: Bench) -> Iterator[Figure]:
     ours, fsync, round_trip = map(statistics.median, zip(*rounds, strict=True))
     yield Figure("One row, acknowledged", ours, "ms", "an fsync and a round trip", fsync + round_trip, "within", 1.5)
     yield Figure("One fsync", fsync, "ms")
-
-
-def milliseconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return (time.perf_counter() - started) * 1000

@@ -14,8 +14,8 @@ import access_logs
 from bench import FULL_ROWS, Bench
 from figures import Figure, at_most
 from lake_daemon import LakeDaemon
-from races.ingest import INDEX, milliseconds
-from timing import bytes_under, evict, medians
+from races.ingest import INDEX
+from timing import bytes_under, evict, medians, milliseconds
 
 SCRIPT = Path(__file__).with_name("post_bodies.lua")
 MOST_MIB = 1024

@@ -6,7 +6,7 @@ import random
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -19,8 +19,8 @@ import access_logs
 from bench import Bench
 from figures import Figure, at_most
 from lake_daemon import Client, LakeDaemon
-from races.ingest import CONNECTIONS, RUNS, milliseconds, send_all
-from timing import bytes_under, files_under
+from races.ingest import CONNECTIONS, RUNS, send_all
+from timing import bytes_under, files_under, in_turns, milliseconds
 
 INDEX = "logs"
 COMMIT_ROWS = 500
@@ -80,12 +80,6 @@ def load(daemon: LakeDaemon, bodies: Iterator[bytes]) -> None:
         client.bulk(INDEX, last)
         last = body
     client.bulk(INDEX, last, "force")
-
-
-def in_turns(calls: list[Callable[[Any], object]], arguments: Iterable[Any]) -> list[float]:
-    """Each call's median milliseconds. They take turns, so that the machine's moods reach them alike."""
-    rounds = [[milliseconds(partial(call, argument)) for call in calls] for argument in arguments]
-    return [statistics.median(times[len(times) // 10 :]) for times in zip(*rounds, strict=True)]
 
 
 def start_and_look_up(folder: Path, key: str) -> None:

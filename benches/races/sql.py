@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
@@ -13,9 +13,8 @@ import access_logs
 import sql_tables
 from bench import Bench
 from figures import Figure, at_most, versus
-from races.ingest import milliseconds
 from sql_tables import TABLE, Rows, Sql
-from timing import FEWEST_SAMPLES, SECONDS, WARM_UP
+from timing import FEWEST_SAMPLES, SECONDS, WARM_UP, milliseconds
 
 RUNS = 21
 PEERS = ["ClickHouse", "DuckDB"]
@@ -47,8 +46,6 @@ def queries(sql: Sql, rows: int, seed: int) -> dict[str, list[str]]:
     rng, count, at = random.Random(seed), WARM_UP + RUNS, partial(moment, rows)
     select = f"SELECT {', '.join(access_logs.COLUMNS)} FROM {TABLE}"
     fractions, floors = [rng.uniform(0, 0.9) for _ in range(count)], rng.sample(range(500, 1500), count)
-    messages = sql(f"SELECT message FROM {TABLE} ORDER BY timestamp LIMIT 1000")
-    words = sorted({word for [message] in messages for word in message.split()[2:] if len(word) >= 6})
     return {
         POINT: [f"{select} WHERE trace_id = '{key}' ORDER BY timestamp" for key in trace_ids(sql, rows, count)],
         "Newest 100": [
@@ -66,8 +63,38 @@ def queries(sql: Sql, rows: int, seed: int) -> dict[str, list[str]]:
             " GROUP BY user_id ORDER BY n DESC, user_id LIMIT 10"
             for n in floors
         ],
-        "LIKE": [f"SELECT count(*) FROM {TABLE} WHERE message LIKE '%{word}%'" for word in rng.sample(words, count)],
+        "LIKE": [f"SELECT count(*) FROM {TABLE} WHERE message LIKE '%{word}%'" for word in words(sql, rng)],
     }
+
+
+def other_queries(sql: Sql, rows: int, seed: int) -> dict[str, list[str]]:
+    """Shapes that have no target."""
+    rng, count = random.Random(seed), WARM_UP + RUNS
+    select, floors = f"SELECT {', '.join(access_logs.COLUMNS)} FROM {TABLE}", rng.sample(range(500, 1500), count)
+    users = sorted({user for [user] in sql(f"SELECT user_id FROM {TABLE} ORDER BY timestamp LIMIT 1000")})
+    by_floor = {
+        "Mean by host and status": f"SELECT host, status, floor(avg(latency_us)) FROM {TABLE} WHERE latency_us > {{}}"
+        " GROUP BY host, status ORDER BY host, status",
+        "Count by minute": f"SELECT date_trunc('minute', timestamp) AS m, count(*) FROM {TABLE}"
+        " WHERE latency_us > {} GROUP BY m ORDER BY m",
+        "Distinct users": f"SELECT count(DISTINCT user_id) FROM {TABLE} WHERE latency_us > {{}}",
+        "Distinct users by host": f"SELECT host, count(DISTINCT user_id) FROM {TABLE} WHERE latency_us > {{}}"
+        " GROUP BY host ORDER BY host",
+        "Slowest 10": f"{select} WHERE latency_us > {{}} ORDER BY latency_us DESC, timestamp LIMIT 10",
+        "Newest 100 errors": f"{select} WHERE status = 500 AND latency_us > {{}} ORDER BY timestamp DESC LIMIT 100",
+        "Rows of slow traces": f"SELECT count(*), max(status) FROM {TABLE}"
+        f" WHERE trace_id IN (SELECT trace_id FROM {TABLE} WHERE latency_us > 1000 * {{}})",
+    }
+    return {name: list(map(text.format, floors)) for name, text in by_floor.items()} | {
+        "One user, not a key": [f"{select} WHERE user_id = '{user}' ORDER BY timestamp" for user in users[-count:]],
+        "A word": [f"SELECT count(*) FROM {TABLE} WHERE match_terms(message, '{word}')" for word in words(sql, rng)],
+    }
+
+
+def words(sql: Sql, rng: random.Random) -> list[str]:
+    messages = sql(f"SELECT message FROM {TABLE} ORDER BY timestamp LIMIT 1000")
+    long = sorted({word for [message] in messages for word in message.split()[2:] if len(word) >= 6})
+    return rng.sample(long, WARM_UP + RUNS)
 
 
 def comparable(value: Any) -> Any:
@@ -91,24 +118,32 @@ def median_ms(sql: Sql, texts: list[str], answers: dict[str, Rows]) -> float:
     return statistics.median(millis[WARM_UP:])
 
 
-def logs(bench: Bench, rows: int) -> Iterator[Figure]:
+def logs(bench: Bench, rows: int, make: Callable[[Sql, int, int], dict[str, list[str]]]) -> Iterator[Figure]:
     engines = {"ClickHouse": sql_tables.clickhouse(bench, rows), "DuckDB": sql_tables.duckdb(bench, rows)}
     daemon = sql_tables.logs_in_needle(bench, rows)
     answers: dict[str, Rows] = {}
-    for name, texts in queries(sql_tables.needle(daemon), rows, bench.seed).items():
+    for name, texts in make(sql_tables.needle(daemon), rows, bench.seed).items():
         ms = {"Needle": median_ms(sql_tables.needle(daemon), texts, answers)}
         ms |= {peer: median_ms(sql, texts, answers) for peer, sql in engines.items()}
         for peer in PEERS:
-            bound = 10 if name == POINT else 1 if TARGETS[name] == peer else None
+            bound = 10 if name == POINT else 1 if TARGETS.get(name) == peer else None
             yield versus(f"{name}, {rows:,} rows", ms, peer, bound=bound)
 
 
 def usual(bench: Bench) -> Iterator[Figure]:
-    return logs(bench, bench.rows // 5)
+    return logs(bench, bench.rows // 5, queries)
+
+
+def others(bench: Bench) -> Iterator[Figure]:
+    return logs(bench, bench.rows // 5, other_queries)
+
+
+def others_tenfold(bench: Bench) -> Iterator[Figure]:
+    return logs(bench, 2 * bench.rows, other_queries)
 
 
 def tenfold(bench: Bench) -> Iterator[Figure]:
-    return logs(bench, 2 * bench.rows)
+    return logs(bench, 2 * bench.rows, queries)
 
 
 def beside_heavy_queries(bench: Bench) -> Iterator[Figure]:
