@@ -3,15 +3,13 @@
 import re
 import shlex
 import socket
-import socketserver
 import statistics
 import subprocess
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -22,6 +20,7 @@ from bench import Bench
 from figures import Figure, at_most
 from lake_daemon import LakeDaemon
 from races.ingest import INDEX
+from relay import Relay
 from timing import milliseconds
 
 SCRIPT = Path(__file__).parents[2] / "scripts/local-cluster"
@@ -31,43 +30,28 @@ ROWS = 100
 REQUEST = re.compile(rb"(GET|PUT|POST|HEAD|DELETE) \S+ HTTP/1\.1")
 
 
-class Counted(socketserver.ThreadingTCPServer):
-    """A loopback relay that delays and counts HTTP requests by method, and counts other messages as "sent"."""
-
-    daemon_threads = True
+class Counted(Relay):
+    """Delays and counts HTTP requests by method, and counts other messages as "sent"."""
 
     def __init__(self, url: str, delay: float) -> None:
-        super().__init__(("127.0.0.1", 0), Relay)
-        self.port, self.delay = urlsplit(url).port or 0, delay
-        self.url = url.replace(f":{self.port}", f":{self.server_address[1]}")
+        super().__init__(port := urlsplit(url).port or 0)
+        self.url, self.delay = url.replace(f":{port}", f":{self.server_address[1]}"), delay
         self.seen: list[str] = []
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def take(self) -> Counter[str]:
         seen, self.seen = self.seen, []
         return Counter(seen)
 
-
-class Relay(socketserver.BaseRequestHandler):
-    server: Counted
-
-    def handle(self) -> None:
-        with socket.create_connection(("127.0.0.1", self.server.port)) as upstream, suppress(OSError):
-            for end in (upstream, self.request):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self.relay_replies, args=[upstream], daemon=True).start()
-            while chunk := self.request.recv(1 << 16):
-                request = REQUEST.match(chunk)
-                self.server.seen.append(request[1].decode() if request else "sent")
-                if request:
-                    time.sleep(self.server.delay)
-                upstream.sendall(chunk)
-            upstream.shutdown(socket.SHUT_RDWR)
-
-    def relay_replies(self, upstream: socket.socket) -> None:
-        with suppress(OSError):
-            while chunk := upstream.recv(1 << 16):
-                self.request.sendall(chunk)
+    def relay_requests(self, client: socket.socket, upstream: socket.socket) -> None:
+        for end in (client, upstream):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while chunk := client.recv(1 << 16):
+            request = REQUEST.match(chunk)
+            self.seen.append(request[1].decode() if request else "sent")
+            if request:
+                time.sleep(self.delay)
+            upstream.sendall(chunk)
+        upstream.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
@@ -94,7 +78,8 @@ def write_for(daemon: LakeDaemon, body: bytes, commit: str) -> list[float]:
 def ingesters(bench: Bench) -> Iterator[Figure]:
     """Each forces one commit after another, which is the most contention that a table can have."""
     env = bench.running.enter_context(servers())
-    store, catalog = Counted(env["AWS_ENDPOINT"], STORE_LATENCY), Counted(env["NEEDLE_LAKE_CATALOG"], 0)
+    store = bench.running.enter_context(Counted(env["AWS_ENDPOINT"], STORE_LATENCY).running())
+    catalog = bench.running.enter_context(Counted(env["NEEDLE_LAKE_CATALOG"], 0).running())
     env |= {"AWS_ENDPOINT": store.url, "NEEDLE_LAKE_CATALOG": catalog.url, "NEEDLE_COMMIT_SECS": "3600"}
     body = b"".join(map(access_logs.bulk, access_logs.batches(ROWS, bench.seed)))
 

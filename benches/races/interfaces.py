@@ -89,10 +89,15 @@ def index_commands(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"`needle {command[0]}`", on_large, "ms", "10,000 rows", on_small, "within")
 
 
+class QuietFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
 def credentials(bench: Bench) -> Iterator[Figure]:
     """A lookup in a small lake with no credentials, with a token, and with a JWT from a loopback issuer."""
     key, files = rsa.generate_private_key(65537, 2048), bench.new_path()
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=files))
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietFiles, directory=files))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     bench.running.callback(server.shutdown)
     issuer = f"http://127.0.0.1:{server.server_port}"

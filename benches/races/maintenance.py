@@ -169,6 +169,16 @@ def beside_ingest(bench: Bench) -> Iterator[Figure]:
     (rate, compacted), (alone, _) = (sorted(each)[RUNS // 2] for each in zip(*runs, strict=True))
     yield Figure("Bulk while compacting", rate, "rows/s", "with no compaction", alone, "times", 0.75)
     yield Figure("Rows compacted meanwhile", compacted, "")
+    with LakeDaemon(bench.new_path(), settings) as daemon:
+        daemon.create(INDEX)
+        client, started, pace = daemon.writer(), time.perf_counter(), alone / 4
+        for number, body in enumerate(bodies):
+            time.sleep(max(0, started + number * access_logs.BATCH_ROWS / pace - time.perf_counter()))
+            client.bulk(INDEX, body)
+        compacted = daemon.metric("needle_lake_compacted_rows_total")
+        yield Figure("Rows compacted at a quarter of the rate", compacted, "", "written", bench.rows, "times")
+        commits = len(table(daemon).snapshots())
+        yield Figure("Data files at the end of that", len(data_files(daemon)), "", "snapshots", commits, "within")
     with LakeDaemon(folders[0], HURRIED) as daemon:
         before = len(data_files(daemon))
         wait_for_rest(daemon)
