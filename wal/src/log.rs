@@ -107,8 +107,17 @@ impl Wal {
     ///
     /// Gives a hold for each part, in order.
     pub fn append(&self, parts: &[(Uuid, &RecordBatch)]) -> Result<(Receipt, Vec<Hold>)> {
+        self.write(parts, true)
+    }
+
+    /// The same even if the buffer is full, for a request that found room and can no longer be refused.
+    pub fn append_admitted(&self, parts: &[(Uuid, &RecordBatch)]) -> Result<(Receipt, Vec<Hold>)> {
+        self.write(parts, false)
+    }
+
+    fn write(&self, parts: &[(Uuid, &RecordBatch)], needs_room: bool) -> Result<(Receipt, Vec<Hold>)> {
         let sizes: Vec<_> = parts.iter().map(|(_, batch)| batch.get_array_memory_size()).collect();
-        self.writer.append(&Payload::new(parts)?, &sizes)
+        self.writer.append(&Payload::new(parts)?, &sizes, needs_room)
     }
 
     /// Blocks until no earlier append is [`Pending`](crate::Fate::Pending). Fails if its own fsync does.

@@ -62,11 +62,13 @@ impl Writer {
     }
 
     /// Writes a frame, and makes a hold of each of `sizes`.
-    pub fn append(&self, payload: &Payload, sizes: &[usize]) -> Result<(Receipt, Vec<Hold>)> {
+    pub fn append(&self, payload: &Payload, sizes: &[usize], needs_room: bool) -> Result<(Receipt, Vec<Hold>)> {
         let mut guard = self.writable_tail()?;
         let tail = &mut *guard;
         let active = tail.active.as_mut().expect("a writable tail has a segment");
-        self.budget.check_room()?;
+        if needs_room {
+            self.budget.check_room()?;
+        }
         // Spent even if the write fails, so that no two frames ever have one position.
         tail.last_seq += 1;
         self.note(active.write_frame(payload, tail.last_seq))?;

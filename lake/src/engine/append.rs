@@ -6,19 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use formats::ingest::Mapping;
 use needle::Budget;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use wal::Receipt;
 
-use super::audit::AUDIT;
 use super::buffer::Arrival;
 use super::chunk::Chunk;
 use super::schedule::Urgency;
 use super::shape::Shape;
 use super::table::Table;
-use super::{Drain, Error, Lake, Result, Shared, Tenant};
+use super::{Drain, Error, Lake, Result, Shared, Target};
 
 /// How long a forced write waits for its commit.
 const FORCE_PATIENCE: Duration = Duration::from_secs(30);
@@ -50,27 +48,12 @@ impl FromStr for CommitMode {
     }
 }
 
-/// A table to write to, with the columns that it had when it was resolved.
-#[derive(Clone)]
-pub struct Target {
+/// Some of a request's rows, for a table that exists.
+struct Part {
     table: Arc<Table>,
+    /// What `chunk` was made for.
     shape: Arc<Shape>,
-}
-
-impl Target {
-    fn new(table: Arc<Table>) -> Self {
-        Target { shape: table.committed().shape.clone(), table }
-    }
-
-    /// How documents become its rows.
-    pub fn mapping(&self) -> &Arc<Mapping> {
-        &self.shape.mapping
-    }
-
-    /// The index's id.
-    pub fn name(&self) -> &str {
-        &self.shape.config.index_id
-    }
+    chunk: Arc<Chunk>,
 }
 
 /// Where writes wait while the buffer is full.
@@ -91,21 +74,6 @@ impl Room {
 }
 
 impl Lake {
-    /// The table that writes to `index` go to. On first use, a template may make it.
-    pub async fn target(&self, tenant: &Tenant, index: &str) -> Result<Target> {
-        if let Some(target) = self.known_target(tenant, index) {
-            return Ok(target);
-        }
-        let (shared, tenant, index) = (self.shared.clone(), tenant.clone(), index.to_owned());
-        let found = tokio::task::spawn_blocking(move || shared.table_to_write(&tenant, &index)).await;
-        found.map_err(|_| Error::Storage(needle::Error::Stopped))?.map(Target::new)
-    }
-
-    /// The same if the table is open already. It does not block.
-    pub fn known_target(&self, tenant: &Tenant, index: &str) -> Option<Target> {
-        self.shared.open_table(tenant, index).filter(|_| index != AUDIT).map(Target::new)
-    }
-
     /// Refuses while a write would be, so that it need not be read first. It does not block.
     pub fn check_room(&self) -> Result<()> {
         let Shared { room, .. } = &*self.shared;
@@ -117,24 +85,37 @@ impl Lake {
         self.shared.standing.refusal().is_none() && self.shared.wal.check().is_ok()
     }
 
-    /// Stores one request's rows, all or none. If the future is dropped, they are still all stored or none.
+    /// Stores one request's rows, all or none, even if the future is dropped. It makes the indexes that are only
+    /// planned, once the rows are sure of their room.
     pub async fn append(&self, rows: Vec<(Target, RecordBatch)>, mode: CommitMode) -> Result<()> {
         let (shared, started) = (&*self.shared, Instant::now());
         if mode == CommitMode::Force && shared.options.drain == Drain::Claim {
             return Err(Error::Invalid("commit=force does not work with --drain claim; use wait_for".into()));
         }
+        rows.iter().try_for_each(|(target, batch)| target.check(batch))?;
+        let (bytes, deadline) =
+            (|| rows.iter().map(|(_, batch)| batch.get_array_memory_size()).sum(), started + ROOM_PATIENCE);
+        let existing: Vec<_> = rows.iter().filter_map(|(target, _)| target.table().cloned()).collect();
+        let makes_tables = existing.len() < rows.len();
+        let tables = match makes_tables {
+            true => shared.when_there_is_room(bytes, deadline, || self.make_tables(&rows)).await?,
+            false => existing,
+        };
         // Rows for a table that is gone are as good as not stored. So a request for one table is checked beside its
         // fsync, and any other before it is stored.
         let beside = matches!(&rows[..], [(_, batch)] if batch.num_rows() > 0);
         if shared.shares_catalog() && !beside {
-            shared.recheck(&rows.iter().map(|(to, _)| to.table.clone()).collect::<Vec<_>>()).await?;
+            shared.recheck(&tables).await?;
         }
-        let rows = rows.into_iter().filter(|(_, batch)| batch.num_rows() > 0).map(index).collect::<Result<Vec<_>>>()?;
-        if rows.is_empty() {
+        let filled = tables.into_iter().zip(&rows).filter(|(_, (_, batch))| batch.num_rows() > 0);
+        let parts: Vec<_> = filled.map(|(table, (target, batch))| Part::new(table, target, batch)).collect();
+        if parts.is_empty() {
             return Ok(());
         }
-        let receipt = shared.store_when_there_is_room(&rows, mode, Instant::now() + ROOM_PATIENCE).await?;
-        let (tables, position): (Vec<_>, _) = (rows.into_iter().map(|(to, _)| to.table).collect(), receipt.position());
+        let store = || std::future::ready(shared.store(&parts, mode, makes_tables));
+        let receipt = shared.when_there_is_room(bytes, deadline, store).await?;
+        drop(rows);
+        let (tables, position): (Vec<_>, _) = (parts.into_iter().map(|part| part.table).collect(), receipt.position());
         let synced = (mode != CommitMode::Auto).then(|| receipt.synced());
         if shared.shares_catalog() && beside {
             shared.recheck(&tables).await?;
@@ -152,15 +133,26 @@ impl Lake {
         }
         Ok(())
     }
+
+    /// Gives each target's table, and makes those that are planned. `None`, with none made, if the buffer is full.
+    async fn make_tables(&self, rows: &[(Target, RecordBatch)]) -> Result<Option<Vec<Arc<Table>>>> {
+        let targets: Vec<_> = rows.iter().map(|(target, _)| target.clone()).collect();
+        let make = move |shared: &Shared| {
+            let _naming = shared.naming.lock();
+            shared.check_standing()?;
+            shared.wal.check().map_err(unwritable)?;
+            let tables = || targets.iter().map(|target| shared.table_of(target)).collect::<Result<Vec<_>>>();
+            (!shared.wal.is_full()).then(tables).transpose()
+        };
+        self.blocking(make).await
+    }
 }
 
-fn index((target, batch): (Target, RecordBatch)) -> Result<(Target, Arc<Chunk>)> {
-    let shape = &target.shape;
-    if batch.schema_ref() != shape.schema() || batch.column(shape.mapping.time_column()).null_count() > 0 {
-        return Err(Error::Invalid(format!("the rows do not have the columns of {}, with a time each", target.name())));
+impl Part {
+    fn new(table: Arc<Table>, target: &Target, batch: &RecordBatch) -> Self {
+        let shape = target.shape.clone();
+        Part { table, chunk: Arc::new(Chunk::new(batch.clone(), &shape.keyed)), shape }
     }
-    let chunk = Arc::new(Chunk::new(batch, &shape.keyed));
-    Ok((target, chunk))
 }
 
 fn unwritable(error: wal::Error) -> Error {
@@ -174,41 +166,43 @@ impl Shared {
         Error::Unavailable("too many rows wait to be committed; try again shortly".into())
     }
 
-    async fn store_when_there_is_room(
+    fn check_standing(&self) -> Result<()> {
+        self.standing.refusal().map_or(Ok(()), |why| Err(Error::Unavailable(why.into())))
+    }
+
+    /// Repeats `attempt`, which gives `None` while the buffer is full, for a write that holds `bytes` meanwhile.
+    async fn when_there_is_room<T, F: Future<Output = Result<Option<T>>>>(
         &self,
-        rows: &[(Target, Arc<Chunk>)],
-        mode: CommitMode,
+        bytes: impl Fn() -> usize,
         deadline: Instant,
-    ) -> Result<Receipt> {
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
         let mut place = None;
         loop {
             let freed = self.room.freed.notified();
-            if let Some(receipt) = self.store(rows, mode)? {
-                return Ok(receipt);
+            if let Some(outcome) = attempt().await? {
+                return Ok(outcome);
             }
             if place.is_none() {
-                let bytes = rows.iter().map(|(_, chunk)| chunk.bytes as u64).sum();
-                place = Some(self.room.waiting.reserve(bytes).map_err(|_| self.full())?);
+                place = Some(self.room.waiting.reserve(bytes() as u64).map_err(|_| self.full())?);
             }
             timeout_at(deadline, freed).await.map_err(|_| self.full())?;
         }
     }
 
-    /// Gives `None` if the buffer is full.
-    fn store(&self, rows: &[(Target, Arc<Chunk>)], mode: CommitMode) -> Result<Option<Receipt>> {
-        let parts: Vec<_> = rows.iter().map(|(target, chunk)| (target.table.uuid, &chunk.rows)).collect();
+    /// Gives `None` if the buffer is full, unless the write `had_room` and has made tables on the strength of that.
+    fn store(&self, parts: &[Part], mode: CommitMode, had_room: bool) -> Result<Option<Receipt>> {
+        let rows: Vec<_> = parts.iter().map(|part| (part.table.uuid, &part.chunk.rows)).collect();
         let _in_order = self.appending.lock();
-        if let Some(why) = self.standing.refusal() {
-            return Err(Error::Unavailable(why.into()));
-        }
-        if rows.iter().any(|(target, _)| target.table.is_dropped()) {
+        self.check_standing()?;
+        if parts.iter().any(|part| part.table.is_dropped()) {
             return Err(Error::Replaced);
         }
-        let (receipt, holds) = match self.wal.append(&parts) {
+        let (receipt, holds) = match if had_room { self.wal.append_admitted(&rows) } else { self.wal.append(&rows) } {
             Err(wal::Error::Full { .. }) => return Ok(None),
             appended => appended.map_err(unwritable)?,
         };
-        for ((Target { table, shape }, chunk), hold) in rows.iter().zip(holds) {
+        for (Part { table, shape, chunk }, hold) in parts.iter().zip(holds) {
             let (bytes, awaits) = (hold.bytes(), (mode != CommitMode::Auto).then(|| receipt.clone()));
             table.push(Arrival { chunk: chunk.clone(), position: receipt.position(), hold, awaits }, shape);
             self.schedule.add(table, bytes, Urgency::NextRound);

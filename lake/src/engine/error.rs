@@ -20,8 +20,8 @@ pub enum Error {
     #[error("{0}")]
     Conflict(String),
 
-    /// A table was dropped after it was resolved, and nothing was stored. Resolve it again.
-    #[error("the index was dropped during the request; send it again")]
+    /// An index was dropped, or made otherwise, after it was resolved, and nothing was stored. Resolve it again.
+    #[error("the index was dropped or made during the request; send it again")]
     Replaced,
 
     /// The same request may work later.

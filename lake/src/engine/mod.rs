@@ -20,6 +20,7 @@ mod claim;
 mod commit;
 mod committed;
 mod data_file;
+mod directory;
 mod drain;
 mod error;
 mod follow;
@@ -38,6 +39,7 @@ mod registry;
 mod schedule;
 mod shape;
 mod table;
+mod target;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -60,13 +62,14 @@ use parking_lot::{Mutex, RwLock};
 use wal::Wal;
 
 pub use self::admin::{ListedWal, Wals, move_catalog};
-pub use self::append::{CommitMode, Target};
+pub use self::append::CommitMode;
 pub use self::drain::Drain;
 pub use self::error::{Error, Result};
 pub use self::jobs::{Ender, Job, JobStatus, JobStore, Outcome};
 pub use self::layout::Tenant;
 pub use self::maintenance::{Claim, DeleteRequest, DeleteTask, Done, Predicates, RowFilter, TaskState};
 pub use self::pin::{Pin, PinError};
+pub use self::target::Target;
 pub use self::tenants::Caller;
 pub use self::view::{Status, View};
 
@@ -204,6 +207,13 @@ impl Shared {
 }
 
 impl Lake {
+    /// Runs `work` where it may block.
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> Result<T> + Send + 'static) -> Result<T> {
+        let shared = self.shared.clone();
+        let done = tokio::task::spawn_blocking(move || work(&shared)).await;
+        done.map_err(|_| Error::Storage(needle::Error::Stopped))?
+    }
+
     /// Whether the catalog answers.
     pub fn check_catalog(&self) -> Result<()> {
         Ok(self.shared.catalog.owner().map(drop)?)

@@ -14,7 +14,6 @@ use super::append::Room;
 use super::buffer::Arrival;
 use super::catalog::{self, Catalog};
 use super::chunk::Chunk;
-use super::committed::Committed;
 use super::error::wal_failed;
 use super::maintenance::DUTIES;
 use super::recheck::Rechecks;
@@ -140,8 +139,7 @@ impl Shared {
                     if row.is_none() {
                         self.check_log_is_ours()?;
                     }
-                    let committed = row.map(|row| Committed::load(self.root.stores(), row)).transpose()?;
-                    new.insert(committed.map(|committed| self.adopt(committed)))
+                    new.insert(row.map(|row| self.open_row(row)).transpose()?)
                 }
             };
             let Some(table) = table.as_ref().filter(|table| table.progress.borrow().committed < Some(position)) else {

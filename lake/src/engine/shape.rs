@@ -27,6 +27,11 @@ impl Shape {
         Ok(Arc::new(Shape { config, mapping, keyed }))
     }
 
+    /// For a table that is yet to be made.
+    pub fn with_new_seed(config: IndexConfig) -> Result<Arc<Self>> {
+        Shape::new(config, rand::random())
+    }
+
     pub fn schema(&self) -> &SchemaRef {
         self.mapping.schema()
     }

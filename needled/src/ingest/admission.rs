@@ -6,7 +6,6 @@ use http::StatusCode;
 use http::request::Parts;
 use lake::engine::{CommitMode, Tenant};
 
-use super::tenancy::Purpose;
 use super::{Intake, Refused};
 
 /// A write that may go ahead.
@@ -21,7 +20,7 @@ pub struct Write {
 impl Intake {
     /// Admits a write. `commit` is the URL's parameter, which wins over the header.
     pub async fn admit(&self, head: &Parts, commit: Option<&str>) -> Result<Write, Refused> {
-        let tenant = self.0.tenancy.identify(head, Purpose::Write).await?;
+        let tenant = self.0.tenancy.identify(head).await?;
         let text = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let commit = match commit.or(text("x-siglake-commit").as_deref()) {
             Some(mode) => mode.parse().map_err(Refused::bad_request)?,

@@ -15,7 +15,6 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use super::route::{Path, Route};
-use super::tenancy::Purpose;
 use super::write::Documents;
 use super::{Compression, Intake, Refused, Write};
 use crate::console;
@@ -48,7 +47,7 @@ impl IngestPort {
         if let Some(methods) = route.methods().filter(|methods| !methods.split(", ").any(|name| head.method == name)) {
             return Err(Refused::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {methods}")));
         }
-        let identify = || shared.tenancy.identify(head, Purpose::Look);
+        let identify = || shared.tenancy.identify(head);
         match route {
             Route::Export(signal) => self.export(signal, head, body).await,
             Route::Bulk | Route::Document => {

@@ -30,6 +30,10 @@ impl RateLimit {
     /// Counts a write, or says how long it is until one would be allowed.
     pub fn take(&self, tenant: &Tenant, now: Instant) -> Result<(), Duration> {
         let mut tenants = self.due.lock();
+        if tenants.len() == tenants.capacity() {
+            // One whose time has come is as good as new, and ids that never get to store a row must not pile up.
+            tenants.retain(|_, due| *due > now);
+        }
         let due = tenants.entry(tenant.clone()).or_insert(now);
         let ahead = due.saturating_duration_since(now);
         if ahead > self.slack {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use clap::Args;
 use http::HeaderMap;
 use http::request::Parts;
-use lake::engine::{Lake, Tenant};
+use lake::engine::{self, Lake, Tenant};
 use parking_lot::RwLock;
 
 use super::Refused;
@@ -32,13 +32,6 @@ fn tenant(text: &str) -> Result<Tenant, String> {
     Tenant::new(text.trim()).ok_or_else(|| format!("a tenant's id is {}", Tenant::RULE))
 }
 
-/// Whether a request is one that makes a new tenant count towards `--max-tenants`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Write,
-    Look,
-}
-
 pub struct Tenancy {
     auth: Authenticator,
     flags: TenancyFlags,
@@ -53,7 +46,7 @@ impl Tenancy {
     }
 
     /// Checks the caller's credentials, and gives its tenant.
-    pub async fn identify(&self, head: &Parts, purpose: Purpose) -> Result<Tenant, Refused> {
+    pub async fn identify(&self, head: &Parts) -> Result<Tenant, Refused> {
         let deny = |reason, message| Err(self.auth.deny(reason, message).into());
         let tenant = match (self.auth.claimed_tenant(head).await?, scope(&head.headers)?) {
             (Some(claimed), Some(named)) if claimed != named => {
@@ -73,19 +66,30 @@ impl Tenancy {
         if !self.flags.allowed_tenants.is_empty() && !self.flags.allowed_tenants.contains(&tenant) {
             return deny("not_allowed", "this tenant is not one of --allowed-tenants");
         }
-        let most = self.flags.max_tenants;
-        let has_place = tenant == Tenant::default()
-            || tokio::task::block_in_place(|| match purpose {
-                Purpose::Write => self.lake.enrol(&tenant, most),
-                Purpose::Look => self.lake.could_enrol(&tenant, most),
-            })?;
-        if !has_place {
-            return deny("at_capacity", "this tenant is new, and the lake already has --max-tenants");
-        }
-        if purpose == Purpose::Write {
+        self.check_place(&tenant, Lake::could_enrol)?;
+        Ok(tenant)
+    }
+
+    /// Has a tenant that was identified count towards `--max-tenants`, for a write that is about to be stored.
+    pub fn enrol(&self, tenant: &Tenant) -> Result<(), Refused> {
+        if !self.admitted.read().contains(tenant) {
+            self.check_place(tenant, Lake::enrol)?;
             self.admitted.write().insert(tenant.clone());
         }
-        Ok(tenant)
+        Ok(())
+    }
+
+    fn check_place(
+        &self,
+        tenant: &Tenant,
+        ask: fn(&Lake, &Tenant, u32) -> engine::Result<bool>,
+    ) -> Result<(), Refused> {
+        if *tenant == Tenant::default()
+            || tokio::task::block_in_place(|| ask(&self.lake, tenant, self.flags.max_tenants))?
+        {
+            return Ok(());
+        }
+        Err(self.auth.deny("at_capacity", "this tenant is new, and the lake already has --max-tenants").into())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use formats::ingest::bulk::{self, NoTarget};
-use formats::ingest::{Batching, RequestError, otlp};
+use formats::ingest::{Batching, otlp};
 use http::StatusCode;
 use lake::engine::{Error, Target};
 use needle::Reservation;
@@ -41,14 +41,6 @@ impl Intake {
     ) -> Result<Vec<u8>, Refused> {
         let (body, batching) = (self.inflate(compression, body).await?, self.batching(&write));
         let index = write.index.as_deref().unwrap_or(signal.default_index());
-        // Finding an index may make it, which a request that is refused must not do.
-        if self.0.lake.known_target(&write.tenant, index).is_none() {
-            let built_in = self.0.lake.target(&write.tenant, signal.default_index()).await?;
-            let read = || otlp::read(signal, encoding, &body, built_in.mapping(), &batching);
-            if let Err(error @ RequestError::Malformed(_)) = self.compute(body.len(), read).await {
-                return Err(error.into());
-            }
-        }
         for _ in 0..=RETRIES {
             let target = self.0.lake.target(&write.tenant, index).await?;
             let read = || otlp::read(signal, encoding, &body, target.mapping(), &batching);
@@ -90,9 +82,10 @@ impl Intake {
             let bulk::Outcome { rows, reply } =
                 self.compute(body.len(), || request.read(&mappings, rand::random(), &batching)).await?;
             let reservation = self.reserve(reply.bytes())?;
-            if self.store(&write, targets.into_iter().flatten().zip(rows).collect()).await? {
+            let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::OK);
+            // A single document that fails is a refusal, which makes no index.
+            if !status.is_success() || self.store(&write, targets.into_iter().flatten().zip(rows).collect()).await? {
                 self.0.meters.rejected_rows.inc_by(reply.failures as u64);
-                let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::OK);
                 let (json, start) = reply.finish(started.elapsed().as_millis() as u64);
                 return Ok((status, charged(json, reservation).slice(start..)));
             }
@@ -119,6 +112,7 @@ impl Intake {
             return Err(Refusal::ShuttingDown.into());
         }
         let reservation = self.reserve(rows.iter().map(|(_, batch)| batch.get_array_memory_size()).sum())?;
+        self.0.tenancy.enrol(&write.tenant)?;
         let (shared, tenant, commit) = (self.0.clone(), write.tenant.clone(), write.commit);
         let append = async move {
             let (_reservation, appended) = (reservation, shared.lake.append(rows.clone(), commit).await);

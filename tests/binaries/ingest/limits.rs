@@ -116,3 +116,26 @@ fn while_commits_fail_a_full_buffer_answers_503_and_loses_nothing() {
     eventually("writes are taken again", || send(200).status == 200);
     assert_eq!(lake.crash_and_restart(&scratch).stored(), Vec::from_iter(0..=200));
 }
+
+#[test]
+fn a_refused_write_makes_no_index_and_takes_no_tenants_place() {
+    let scratch = scratch_with(&[("NEEDLE_WAL_BUFFER_BYTES", "100000")]);
+    let lake = Lake::run(lake_command(&scratch, "--auto-create --trust-scope-header --max-tenants 1"));
+    let send = |tenant: &str, body: &str| {
+        lake.ingest.send("POST /new/_doc", &[&format!("X-Scope-OrgID: {tenant}")], body).status
+    };
+    assert_eq!([send("default", "{"), send("a", "{"), send("b", "{}"), send("a", "{}")], [400, 400, 201, 403]);
+
+    // Each record repeats its resource.
+    let mut export = logs(json!(vec![json!({}); 200]));
+    let attribute = json!({"key": "large", "value": {"stringValue": "x".repeat(1 << 20)}});
+    export["resourceLogs"][0]["resource"] = json!({"attributes": [attribute]});
+    assert_eq!(lake.ingest.send("POST /v1/logs", &[JSON, "X-Siglake-Index: new"], export.to_string()).status, 413);
+
+    lake.create("orders");
+    let table = PathBuf::from(lake.status("orders")["location"].as_str().unwrap());
+    std::fs::write(table.join("data"), "in the way").unwrap();
+    lake.store("wait_for", 0..10_000);
+    assert_eq!(send("default", "{}"), 503);
+    assert_eq!(lake.query.get("/api/v1/indexes/new").status, 404);
+}

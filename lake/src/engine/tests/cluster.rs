@@ -58,7 +58,11 @@ fn processes_that_start_at_once_make_one_lake_and_one_index() {
     drop(catalogs::POSTGRES.is_none().then(|| catalog::Catalog::open(&first.catalog_url()).unwrap()));
     let start = |name: &str| {
         let lake = Lake::open(Options { data_dir: folder.path().join(name), ..first.clone() }).unwrap();
-        lake.shared.table_to_write(&tenant(), "new").unwrap().uuid
+        block_on(async move {
+            let target = lake.target(&tenant(), "new").await.unwrap();
+            lake.append(vec![(target.clone(), batch(&target, 0..0, 1))], CommitMode::WaitFor).await.unwrap();
+            lake.view(&tenant(), "new").unwrap().snapshot().0
+        })
     };
     let tables =
         std::thread::scope(|scope| ["a", "b", "c"].map(|name| scope.spawn(|| start(name))).map(|s| s.join().unwrap()));

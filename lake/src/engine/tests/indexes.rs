@@ -87,12 +87,33 @@ fn a_table_whose_metadata_is_lost_can_still_be_dropped() {
     lake.lake.drop_index(&tenant(), "orders").unwrap();
 }
 
+fn put_template(lake: &Fixture) {
+    let template = json!({"template_id": "t", "index_id_patterns": ["app-*"], "priority": 0, "doc_mapping": mapping(&["id"], &[])});
+    lake.lake.put_template(&tenant(), &Template::parse("t", template.to_string().as_bytes()).unwrap()).unwrap();
+}
+
+#[test]
+fn a_planned_index_takes_its_rows_only_if_whoever_made_it_first_gave_it_the_same_config() {
+    let lake = Fixture::new();
+    put_template(&lake);
+    let [first, second, overtaken] = ["app-1", "app-1", "app-2"].map(|index| lake.target(index).unwrap());
+    assert!(matches!(lake.lake.view(&tenant(), "app-1"), Err(Error::NotFound(_))));
+    lake.lake.create_index(&tenant(), config("app-2", &["k"], &["note"])).unwrap();
+    let write = |to: &Target, id| lake.append(vec![(to.clone(), batch(to, id..id + 1, 1))], CommitMode::WaitFor);
+    write(&first, 0).and_then(|()| write(&second, 1)).unwrap();
+    let view = lake.lake.view(&tenant(), "app-1").unwrap();
+    assert_eq!(["0", "1"].map(|id| look_up(&view, "id", id).unwrap()), [[0], [1]]);
+    assert!(matches!(write(&overtaken, 2), Err(Error::Replaced)));
+}
+
 #[test]
 fn a_write_makes_its_index_from_a_template_or_by_auto_create() {
     let lake = Fixture::new();
-    let template = json!({"template_id": "t", "index_id_patterns": ["app-*"], "priority": 0, "doc_mapping": mapping(&["id"], &[])});
-    lake.lake.put_template(&tenant(), &Template::parse("t", template.to_string().as_bytes()).unwrap()).unwrap();
-    let status = |lake: &Fixture, index| lake.target(index).map_or_else(|error| error.status(), |_| 200);
+    put_template(&lake);
+    let status = |lake: &Fixture, index| {
+        let write = |to: Target| lake.append(vec![(to.clone(), batch(&to, 0..0, 1))], CommitMode::WaitFor);
+        lake.target(index).and_then(write).map_or_else(|error| error.status(), |()| 200)
+    };
     assert_eq!(["app-1", "other", "Bad", "query_audit"].map(|index| status(&lake, index)), [200, 404, 400, 400]);
     let lake = lake.restart(|options| options.auto_create = true);
     assert_eq!(status(&lake, "other"), 200);
@@ -122,7 +143,8 @@ fn f24_tenants_with_the_same_index_and_key_share_nothing() {
     assert_eq!(all_ids(&lake.view()), up_to(2));
     assert!(matches!(lake.lake.view(&other, "orders"), Err(Error::NotFound(_))));
     lake.lake.create_index(&other, config("orders", &["k"], &[])).unwrap();
-    let target = lake.lake.known_target(&other, "orders").unwrap();
+    let (shared, tenant) = (lake.lake.clone(), other.clone());
+    let target = block_on(async move { shared.target(&tenant, "orders").await }).unwrap();
     lake.append(vec![(target.clone(), batch(&target, 5..7, 1))], CommitMode::Force).unwrap();
     assert_eq!(all_ids(&lake.lake.view(&other, "orders").unwrap()), [5, 6]);
     assert_eq!(lake.lake.indexes(&other).unwrap().len(), 3);
