@@ -93,8 +93,8 @@ impl Lake {
         let mut workers = Workers { shared: shared.clone(), threads: Vec::new() };
         workers.spawn("needle-keys", move |shared| shared.keep_fragments(asked))?;
         if let Some(every) = shared.options.sweep_every {
-            for (name, duty) in DUTIES {
-                workers.spawn(name, move |shared| shared.repeat(duty, every))?;
+            for (name, duty, threads) in DUTIES {
+                (0..threads).try_for_each(|_| workers.spawn(name, move |shared| shared.repeat(duty, every)))?;
             }
         }
         workers.spawn("needle-forget", Shared::forget_deleted_rows)?;

@@ -21,29 +21,32 @@ mod rewrite;
 mod rows;
 mod sieve;
 mod tasks;
+mod tenure;
 mod tiers;
 
-use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use needle::{Error, Result};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub use self::tasks::{Claim, DeleteRequest, DeleteTask, Predicates, RowFilter, TaskState};
-use super::catalog::Lease;
+use self::tenure::{TableLocks, Tenure};
 use super::table::Table;
 use super::{Lake, Options, Shared, layout, millis, now_ms};
 
 /// One part of a sweep, as of a time in milliseconds.
 type Duty = fn(&Shared, i64) -> Result<()>;
 
-/// Each has a thread, so that a long one holds up no other.
-pub(super) const DUTIES: [(&str, Duty); 3] =
-    [("needle-tasks", Shared::run_tasks), ("needle-compact", Shared::tend_tables), ("needle-sweep", Shared::sweep)];
+/// Each has this many threads of its own, so that a long one holds up no other.
+pub(super) const DUTIES: [(&str, Duty, usize); 3] = [
+    ("needle-tasks", Shared::run_tasks, 4),
+    ("needle-compact", Shared::tend_tables, 1),
+    ("needle-sweep", Shared::sweep, 1),
+];
 
 /// What maintenance has done in this process.
 #[derive(Default)]
@@ -68,54 +71,11 @@ pub(super) struct Maintenance {
     done: Done,
     has_swept: AtomicBool,
     digests: digest::Digests,
-    /// The tables that a thread of this process is working on.
-    busy: Mutex<HashSet<Uuid>>,
-    freed: Condvar,
+    /// Held with a table's [`Tenure`].
+    rewriting: TableLocks,
+    /// Held by the thread that goes through a table's delete tasks.
+    running_tasks: TableLocks,
     erasers: Mutex<Vec<Box<dyn Fn() + Send + Sync>>>,
-}
-
-/// The right to rewrite one table.
-struct Tenure<'a> {
-    shared: &'a Shared,
-    table: &'a Arc<Table>,
-    lease: Lease,
-    // Declared after the lease, so that the next thread finds that free.
-    _busy: Busy<'a>,
-}
-
-struct Busy<'a>(&'a Maintenance, Uuid);
-
-impl Drop for Busy<'_> {
-    fn drop(&mut self) {
-        self.0.busy.lock().remove(&self.1);
-        self.0.freed.notify_all();
-    }
-}
-
-impl<'a> Tenure<'a> {
-    /// `None` if another process has it. Another thread of this one is waited for if `patient`.
-    fn take(shared: &'a Shared, table: &'a Arc<Table>, patient: bool) -> Result<Option<Self>> {
-        let Maintenance { busy, freed, .. } = &shared.maintenance;
-        let mut busy = busy.lock();
-        freed.wait_while(&mut busy, |busy| patient && busy.contains(&table.uuid));
-        if !busy.insert(table.uuid) {
-            return Ok(None);
-        }
-        drop(busy);
-        let _busy = Busy(&shared.maintenance, table.uuid);
-        let lease = shared.lease(&format!("table/{}", table.uuid))?;
-        Ok(lease.map(|lease| Tenure { shared, table, lease, _busy }))
-    }
-
-    /// Fails once more work would be wasted.
-    fn go_on(&self) -> Result<()> {
-        let wanted = self.shared.is_running() && !self.lease.is_lost() && !self.table.is_dropped();
-        if wanted { Ok(()) } else { Err(Error::Stopped) }
-    }
-
-    fn done(&self) -> &Done {
-        &self.shared.maintenance.done
-    }
 }
 
 impl Options {
@@ -136,7 +96,7 @@ impl Lake {
 
     /// Runs one sweep on this thread. A part that fails does not stop the others.
     pub fn sweep(&self) -> Result<()> {
-        DUTIES.map(|(_, duty)| duty(&self.shared, now_ms())).into_iter().collect()
+        DUTIES.map(|(_, duty, _)| duty(&self.shared, now_ms())).into_iter().collect()
     }
 
     /// Maintenance's counters.

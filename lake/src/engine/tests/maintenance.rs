@@ -367,3 +367,22 @@ fn f17_collection_spares_young_files_strangers_and_whatever_a_link_leads_to() {
     lake.tend_at(now_ms() + 103 * DAY_MS);
     assert_eq!((spared.map(|file| file.exists()), all_ids(&lake.view())), ([true, true, true, false], up_to(2)));
 }
+
+#[test]
+fn a_slow_delete_task_holds_up_only_the_later_ones_of_its_own_index() {
+    let lake = maintained(|options| options.sweep_every = Some(Duration::from_millis(5)));
+    lake.lake.create_index(&tenant(), config("other", &["k"], &[])).unwrap();
+    lake.commit(0..4);
+    let table = lake.lake.shared.table(&tenant(), "orders").unwrap();
+    let submit = |request| lake.lake.submit_delete(&tenant(), request).unwrap().task_id;
+    let reach = |id, state| eventually("the task moves on", || task(&lake.lake, id).state == state);
+
+    let no_commits = table.turn.lock();
+    let [slow, next] = ["2 0 9", "1 0 9"].map(|predicate| submit(request(predicate)));
+    reach(slow, TaskState::Running);
+    reach(submit(DeleteRequest { index_id: "other".into(), ..request("a") }), TaskState::Done);
+    assert_eq!([slow, next].map(|id| task(&lake.lake, id).state), [TaskState::Running, TaskState::Pending]);
+    drop(no_commits);
+    reach(next, TaskState::Done);
+    assert_eq!([slow, next].map(|id| task(&lake.lake, id).rows_deleted), [Some(2); 2]);
+}

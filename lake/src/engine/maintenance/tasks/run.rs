@@ -21,19 +21,17 @@ use crate::engine::maintenance::{Tenure, agenda, contained};
 use crate::engine::threads::{erasing_threads, gently};
 
 impl Shared {
-    /// Runs the tasks that are ready, each table's in their order.
+    /// Runs the tasks that are ready, each table's in their order. It passes over the tables that other threads have.
     pub(in crate::engine) fn run_tasks(&self, now_ms: i64) -> Result<()> {
-        let (mut held_up, mut outcome) = (HashSet::new(), Ok(()));
-        for entry in self.catalog.unfinished_tasks()?.into_iter().take_while(|_| self.is_running()) {
-            if held_up.contains(&entry.task.table_uuid) {
-                continue;
+        let (entries, mut seen, mut outcome) = (self.catalog.unfinished_tasks()?, HashSet::new(), Ok(()));
+        for table in entries.iter().map(|entry| entry.task.table_uuid).filter(|table| seen.insert(*table)) {
+            let Some(_held) = self.maintenance.running_tasks.take(table, false) else { continue };
+            let tasks = entries.iter().filter(|entry| entry.task.table_uuid == table).take_while(|_| self.is_running());
+            // The first that does not end holds up the rest.
+            match tasks.map(|entry| self.run_task(entry, now_ms)).find(|ended| !matches!(ended, Ok(true))) {
+                None | Some(Ok(_) | Err(Error::Stopped | Error::Conflict(_))) => {}
+                Some(Err(error)) => outcome = outcome.and(Err(error)),
             }
-            match self.run_task(&entry, now_ms) {
-                Ok(true) => continue,
-                Ok(false) | Err(Error::Stopped | Error::Conflict(_)) => {}
-                Err(error) => outcome = outcome.and(Err(error)),
-            }
-            held_up.insert(entry.task.table_uuid);
         }
         outcome
     }
