@@ -151,6 +151,7 @@ impl Shared {
         self.tables_by_uuid.write().remove(&table.uuid);
         table.discard();
         self.schedule.remove(table);
+        self.forget_rows_after_grace();
         self.room.freed();
     }
 }

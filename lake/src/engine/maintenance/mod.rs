@@ -30,7 +30,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use needle::{Error, Result};
-use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub use self::tasks::{Claim, DeleteRequest, DeleteTask, Predicates, RowFilter, TaskState};
@@ -75,7 +74,7 @@ pub(super) struct Maintenance {
     rewriting: TableLocks,
     /// Held by the thread that goes through a table's delete tasks.
     running_tasks: TableLocks,
-    erasers: Mutex<Vec<Box<dyn Fn() + Send + Sync>>>,
+    erasure: erasure::Erasure,
 }
 
 impl Options {

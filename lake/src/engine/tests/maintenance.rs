@@ -127,6 +127,16 @@ impl Fixture {
     }
 }
 
+/// A flag that is set whenever the caches are emptied.
+fn watch_caches(lake: &Fixture) -> Arc<AtomicBool> {
+    let cleared = Arc::new(AtomicBool::new(false));
+    lake.lake.on_erasure({
+        let cleared = cleared.clone();
+        move || cleared.store(true, Relaxed)
+    });
+    cleared
+}
+
 fn times_of(file: &ManifestEntryRef) -> Vec<i64> {
     let rows = ParquetRecordBatchReaderBuilder::try_new(fs::File::open(file.file_path()).unwrap()).unwrap().build();
     rows.unwrap()
@@ -255,11 +265,7 @@ fn a_delete_by_key_reads_only_the_files_that_hold_it() {
 fn a_deleted_value_leaves_every_file_fragment_and_cache_of_an_idle_table() {
     const SECRET: &str = "zz-private";
     let lake = maintained(|options| options.snapshot_retention = Duration::ZERO);
-    let cleared = Arc::new(AtomicBool::new(false));
-    lake.lake.on_erasure({
-        let cleared = cleared.clone();
-        move || cleared.store(true, Relaxed)
-    });
+    let cleared = watch_caches(&lake);
     // One fragment has eight files, so it outlives the one with the key.
     let rows: Vec<_> = (0..8).map(|id| (id, id * DAY_MICROS, "a")).chain([(8, 0, SECRET)]).collect();
     put(&lake.lake, &rows, CommitMode::Force);
@@ -285,17 +291,24 @@ fn a_deleted_value_leaves_every_file_fragment_and_cache_of_an_idle_table() {
 #[test]
 fn caches_are_emptied_for_a_task_that_takes_the_place_of_one_struck_from_the_ledger() {
     let lake = maintained(|options| options.snapshot_retention = Duration::ZERO);
-    let cleared = Arc::new(AtomicBool::new(false));
-    lake.lake.on_erasure({
-        let cleared = cleared.clone();
-        move || cleared.store(true, Relaxed)
-    });
+    let cleared = watch_caches(&lake);
     lake.commit(0..4);
     for predicate in ["2 0 9", "2 1 9"] {
         lake.sql("DELETE FROM needle_delete_tasks");
         assert_eq!(lake.delete(predicate).rows_deleted, Some(2));
         eventually("caches are emptied", || cleared.swap(false, Relaxed));
     }
+}
+
+#[test]
+fn every_process_that_read_a_dropped_index_empties_its_caches() {
+    let admin = cluster::shared(|options| options.drop_grace = Duration::ZERO);
+    let replica = admin.peer(|options| options.metadata_ttl = Duration::from_millis(10));
+    admin.commit(0..1);
+    assert_eq!(all_ids(&replica.view()), [0]);
+    let cleared = [&admin, &replica].map(watch_caches);
+    admin.lake.drop_index(&tenant(), "orders").unwrap();
+    eventually("caches are emptied", || cleared.iter().all(|cleared| cleared.load(Relaxed)));
 }
 
 #[test]
