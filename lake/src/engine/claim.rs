@@ -24,6 +24,10 @@ const BYTES_AT_ONCE: u64 = 64 << 20;
 /// Each table's frames, in order.
 type Frames = HashMap<Uuid, Vec<(Position, Bytes)>>;
 
+pub(super) fn lease_name(wal: Uuid) -> String {
+    format!("wal/{wal}")
+}
+
 impl Shared {
     /// The work of the thread that claims segments.
     pub(super) fn claim_until_stopped(&self, every: Duration) {
@@ -41,7 +45,7 @@ impl Shared {
             self.catalog.select(Statement::new(CLAIMABLE).bind(Drain::Claim.name()).bind(silence))?;
         let claim = |(wal, mirror): &(String, String)| {
             let Some(backlog) = self.backlog(parse_uuid(wal)?, mirror)? else { return Ok(()) };
-            let Some(lease) = self.lease(&format!("wal/{wal}"))? else { return Ok(()) };
+            let Some(lease) = self.lease(&lease_name(backlog.wal))? else { return Ok(()) };
             self.commit_backlog(&backlog, Some(lease.fence()))
         };
         // One at a time, which bounds the memory. One that fails does not stop the others.

@@ -18,7 +18,7 @@ use super::error::iceberg_failed;
 use super::layout::Staged;
 use super::maintenance::agenda;
 use super::manifests::Manifests;
-use super::metadata::Positions;
+use super::positions::Positions;
 use super::shape::Shape;
 use super::table::Table;
 use super::{Shared, keys, metadata, millis, now_ms};

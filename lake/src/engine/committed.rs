@@ -11,9 +11,9 @@ use needle::store::{Location, Stores};
 use needle::{Error, Result};
 
 use super::catalog::TableRow;
-use super::metadata::{self, Positions, Properties};
+use super::positions::Positions;
 use super::shape::Shape;
-use super::{keys, manifests};
+use super::{keys, manifests, metadata};
 
 pub(super) const TOTAL_FILES: &str = "total-data-files";
 /// The table property that counts collections of orphans.
@@ -46,7 +46,7 @@ impl Committed {
     pub fn load(stores: &Stores, row: TableRow) -> Result<Self> {
         let metadata = metadata::read(&stores.locate_literal(&row.metadata_location)?)?;
         let config: IndexConfig = parse_stored(&row.config)?;
-        let shape = Shape::new(config, Properties::of(&metadata, &row.metadata_location)?.seed)?;
+        let shape = Shape::new(config, metadata::seed(&metadata, &row.metadata_location)?)?;
         Committed::new(stores, row, shape, &metadata)
     }
 
@@ -64,7 +64,7 @@ impl Committed {
             schema_id: metadata.current_schema_id(),
             day_field: metadata.default_partition_spec().fields().iter().map(|field| &*field.name).collect(),
             updated_ms: metadata.last_updated_ms(),
-            positions: Properties::of(metadata, &row.metadata_location)?.positions,
+            positions: Positions::of(metadata, &row.metadata_location)?,
             manifests: OnceLock::new(),
             parts: OnceLock::new(),
             fragments: OnceLock::new(),

@@ -167,7 +167,11 @@ impl Shared {
                 if latest.positions.last(*wal) != base.positions.last(*wal) {
                     return Ok(None);
                 }
-                change.positions.insert(latest.positions.clone()).advance(*wal, *end, *oldest_epoch);
+                let positions = change.positions.insert(latest.positions.clone());
+                if positions.is_crowded_by(*wal) {
+                    positions.keep_only(&self.catalog.listed_logs()?);
+                }
+                positions.advance(*wal, *end, *oldest_epoch);
                 change.also.clone_from(fences);
             }
             let mut parts = latest.parts().inspect_err(|error| self.readers.notice(table, latest, error))?.to_vec();

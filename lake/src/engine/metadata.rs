@@ -1,25 +1,22 @@
 //! A table's Iceberg metadata, and the properties that Needle keeps in it.
 
-use std::collections::{BTreeMap, HashMap};
-
 use arrow::datatypes::{DataType, FieldRef};
 use formats::schema::field_id;
 use iceberg::spec::{NestedField, PrimitiveType, Schema, TableMetadata, Type};
 use needle::store::Location;
 use needle::{Error, Result};
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use uuid::Uuid;
-use wal::Position;
 
 use super::error::iceberg_failed;
 use super::layout::{self, check_format, unique_name};
+use super::positions::POSITIONS;
 use super::shape::Shape;
 
 const FORMAT: i64 = 1;
 const FORMAT_PROPERTY: &str = "needle.format-version";
 const SEED_PROPERTY: &str = "needle.key-seed";
-const POSITIONS_PROPERTY: &str = "needle.wal-positions";
 
 /// The partition spec of a file whose rows are all of one day.
 pub(super) const BY_DAY: i32 = 0;
@@ -28,45 +25,16 @@ pub(super) const UNPARTITIONED: i32 = 1;
 /// The sort order of every file.
 pub(super) const BY_TIME: i32 = 1;
 
-/// For each WAL and each of its epochs, the last sequence number whose rows are in the table.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Positions(BTreeMap<Uuid, BTreeMap<u64, u64>>);
-
-impl Positions {
-    /// The last committed position of one WAL. A process commits its rows in order, so this covers all before it.
-    pub fn last(&self, wal: Uuid) -> Option<Position> {
-        self.0.get(&wal)?.last_key_value().map(|(&epoch, &seq)| Position { epoch, seq })
-    }
-
-    /// Records a commit of `wal` up to `position`, and forgets its epochs before `oldest`.
-    pub fn advance(&mut self, wal: Uuid, position: Position, oldest: u64) {
-        let epochs = self.0.entry(wal).or_default();
-        epochs.retain(|epoch, _| *epoch >= oldest);
-        epochs.insert(position.epoch, position.seq);
-    }
-
-    pub fn to_properties(&self) -> HashMap<String, String> {
-        HashMap::from([(POSITIONS_PROPERTY.into(), json!(self).to_string())])
-    }
+/// The seed that a table's keys are hashed with. It refuses a later format. `file` names the metadata in errors.
+pub(super) fn seed(metadata: &TableMetadata, file: &str) -> Result<u64> {
+    check_format(file, property(metadata, file, FORMAT_PROPERTY)?, FORMAT)?;
+    property(metadata, file, SEED_PROPERTY)
 }
 
-/// What Needle keeps in a table's properties.
-pub(super) struct Properties {
-    pub seed: u64,
-    pub positions: Positions,
-}
-
-impl Properties {
-    /// `file` names the metadata in errors.
-    pub fn of(metadata: &TableMetadata, file: &str) -> Result<Self> {
-        fn property<T: serde::de::DeserializeOwned>(metadata: &TableMetadata, file: &str, name: &str) -> Result<T> {
-            let value = metadata.properties().get(name).and_then(|text| serde_json::from_str(text).ok());
-            value.ok_or_else(|| Error::unreadable(file, format!("its property {name} is missing or invalid")))
-        }
-        check_format(file, property(metadata, file, FORMAT_PROPERTY)?, FORMAT)?;
-        let seed = property(metadata, file, SEED_PROPERTY)?;
-        Ok(Properties { seed, positions: property(metadata, file, POSITIONS_PROPERTY)? })
-    }
+/// A property that holds JSON.
+pub(super) fn property<T: DeserializeOwned>(metadata: &TableMetadata, file: &str, name: &str) -> Result<T> {
+    let value = metadata.properties().get(name).and_then(|text| serde_json::from_str(text).ok());
+    value.ok_or_else(|| Error::unreadable(file, format!("its property {name} is missing or invalid")))
 }
 
 pub(super) fn schema(shape: &Shape) -> Result<Schema> {
@@ -113,7 +81,7 @@ pub(super) fn first(uuid: Uuid, folder: &Location, shape: &Shape) -> Result<Tabl
         "properties": {
             FORMAT_PROPERTY: FORMAT.to_string(),
             SEED_PROPERTY: shape.keyed.seed.to_string(),
-            POSITIONS_PROPERTY: "{}",
+            POSITIONS: "{}",
             "write.metadata.previous-versions-max": "10",
         },
     });

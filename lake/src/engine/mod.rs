@@ -13,6 +13,7 @@
 mod admin;
 mod append;
 mod audit;
+mod binding;
 mod buffer;
 mod catalog;
 mod chunk;
@@ -34,8 +35,10 @@ mod metadata;
 mod mirror;
 mod open;
 mod pin;
+mod positions;
 mod recheck;
 mod registry;
+mod replay;
 mod schedule;
 mod shape;
 mod table;

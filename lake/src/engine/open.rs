@@ -1,23 +1,19 @@
 //! Opening a lake: lock the WAL, check whose lake it is, replay what is not committed, and start the threads.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use formats::ingest::{EVENTS, TRACES};
 use needle::store::Location;
 use needle::{Cache, Error, Result};
-use wal::{Replay, Wal};
+use wal::Wal;
 
 use super::append::Room;
-use super::buffer::Arrival;
 use super::catalog::{self, Catalog};
-use super::chunk::Chunk;
 use super::error::wal_failed;
 use super::maintenance::DUTIES;
 use super::recheck::Rechecks;
-use super::schedule::{Schedule, Urgency};
+use super::schedule::Schedule;
 use super::view::Readers;
 use super::{Drain, Lake, Options, Shared, Tenant, Workers, layout};
 
@@ -122,51 +118,5 @@ impl Workers {
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || work(&shared));
         self.threads.push(thread.map_err(|error| Error::io(name, error))?);
         Ok(())
-    }
-}
-
-impl Shared {
-    /// Buffers the rows that no snapshot has. What would overfill the buffer is committed on the way.
-    fn replay(&self, replay: Replay) -> Result<()> {
-        let mut tables = HashMap::new();
-        for record in replay {
-            let record = record.map_err(wal_failed)?;
-            let (table, position) = (record.table, record.position);
-            let table = match tables.entry(table) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let row = self.catalog.table(table)?;
-                    if row.is_none() {
-                        self.check_log_is_ours()?;
-                    }
-                    new.insert(row.map(|row| self.open_row(row)).transpose()?)
-                }
-            };
-            let Some(table) = table.as_ref().filter(|table| table.progress.borrow().committed < Some(position)) else {
-                record.skip();
-                continue;
-            };
-            let shape = table.committed().shape.clone();
-            let (rows, hold) = record.load(shape.schema()).map_err(wal_failed)?;
-            let chunk = Arc::new(Chunk::new(rows, &shape.keyed));
-            table.push(Arrival { chunk, position, hold, awaits: None }, &shape);
-            self.make_room_in_replay()?;
-        }
-        for table in self.open_tables() {
-            let bytes = table.state.lock().buffer.held_bytes();
-            if bytes > 0 {
-                self.schedule.add(&table, bytes, Urgency::Now);
-            }
-        }
-        self.wal.trim().map_err(wal_failed)
-    }
-
-    /// A WAL that was written under the same limit never gets here, so a start does not depend on a commit.
-    fn make_room_in_replay(&self) -> Result<()> {
-        let limit = self.options.wal.buffer_bytes;
-        if self.options.commit_every.is_none() || self.wal.held_bytes() <= limit.saturating_add(limit / 2) {
-            return Ok(());
-        }
-        self.drain_all()
     }
 }

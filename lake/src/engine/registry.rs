@@ -6,7 +6,7 @@
 //! A retired WAL holds up no barrier, so its rows may be ones that have been deleted since. It commits nothing, and
 //! keeps its files, until an operator decides.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,8 +16,8 @@ use needle::{Error, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::catalog::{Catalog, Statement, parse_uuid};
-use super::{Drain, Lake, Shared};
+use super::catalog::{Catalog, Lease, Statement, parse_uuid};
+use super::{Drain, Lake, Shared, claim};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// A segment that takes writes cannot be deleted, so under a steady trickle it would keep deleted rows for long.
@@ -59,6 +59,14 @@ impl Catalog {
         Ok(self.select::<(String,)>(Statement::new(WAITING).bind(id))?.is_empty())
     }
 
+    /// The WALs that may have frames, on their disks or in their mirrors. Retired ones are among them.
+    pub fn listed_logs(&self) -> Result<HashSet<Uuid>> {
+        self.select::<(String,)>(Statement::new("SELECT wal_id FROM needle_wals"))?
+            .iter()
+            .map(|(id,)| parse_uuid(id))
+            .collect()
+    }
+
     /// Lists a WAL that is not running. Version 0.1 listed none.
     pub fn list_stopped_log(&self, id: Uuid, data_dir: &Path) -> Result<()> {
         const LIST: &str = "INSERT INTO needle_wals VALUES ($1, $2, NULL, $3, $now, NULL) ON CONFLICT DO NOTHING";
@@ -98,19 +106,8 @@ impl Shared {
         beat.bind(options.mirror.as_ref().map(ToString::to_string)).bind(options.drain.name()).required()
     }
 
-    /// Rows for a table that the catalog lacks are skipped as dropped. This refuses if they may be another lake's.
-    pub(super) fn check_log_is_ours(&self) -> Result<()> {
-        let listed = Statement::new("SELECT wal_id FROM needle_wals WHERE wal_id = $1").bind(self.wal.id());
-        // Version 0.1 listed no WAL, and kept its catalog beside it.
-        let is_beside_its_catalog = !self.shares_catalog() && self.catalog.has_tables()?;
-        if is_beside_its_catalog || !self.catalog.select::<(String,)>(listed)?.is_empty() {
-            return Ok(());
-        }
-        Err(Error::Settings(format!(
-            "{} holds rows of another lake; start with the --lake and --lake-catalog that it was written with, \
-             use another --data-dir, or move it away to give them up",
-            self.options.data_dir.join("wal").display()
-        )))
+    pub(super) fn is_listed(&self) -> Result<bool> {
+        Ok(self.catalog.listed_logs()?.contains(&self.wal.id()))
     }
 
     /// Settles this WAL's place on the list, once it has been replayed.
@@ -126,9 +123,16 @@ impl Shared {
         Ok(())
     }
 
+    /// Unlists a WAL that has no rows. Tables may then forget how far they have it, so its mirror must have none either.
     fn deregister(&self) -> Result<()> {
-        let deletes = ["DELETE FROM needle_wals WHERE wal_id = $1", "DELETE FROM needle_barriers WHERE wal_id = $1"];
-        self.catalog.transact(deletes.map(|delete| Statement::new(delete).bind(self.wal.id())).into()).map(drop)
+        if let Err(error) = self.mirror_log(false) {
+            tracing::warn!("the write-ahead log stays listed, since its mirror cannot be emptied: {error}");
+            return Ok(());
+        }
+        let delete = |from| Statement::new(format!("DELETE FROM {from} WHERE wal_id = $1")).bind(self.wal.id());
+        // A claimant may still have its frames in memory.
+        let fence_out = Lease::revoke(&claim::lease_name(self.wal.id()));
+        self.catalog.transact(vec![fence_out, delete("needle_wals"), delete("needle_barriers")]).map(drop)
     }
 
     fn retired_error(&self, id: Uuid) -> Error {
@@ -136,7 +140,7 @@ impl Shared {
             "the write-ahead log {id} was retired, and delete tasks have not waited for its uncommitted rows; \
              to keep them, run `needle retire-wal --undo {id}`, start again and resubmit those tasks; \
              to give them up, move {} away",
-            self.options.data_dir.join("wal").display()
+            self.wal_folder().display()
         ))
     }
 

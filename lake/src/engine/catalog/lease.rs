@@ -73,6 +73,11 @@ impl Lease {
         lock.bind(&self.name).bind(&self.token).required()
     }
 
+    /// Takes the lease `name` from whoever holds it.
+    pub fn revoke(name: &str) -> Statement {
+        Statement::new("DELETE FROM needle_leases WHERE name = $1").bind(name)
+    }
+
     /// Whether a renewal has found it lapsed. It does not block.
     pub fn is_lost(&self) -> bool {
         self.lost.load(Relaxed)

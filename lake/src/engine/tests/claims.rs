@@ -107,7 +107,7 @@ fn a_claimant_whose_lease_has_lapsed_commits_nothing() {
     ingester.write(0..1);
     ingester.mirror();
     let (shared, wal) = (&compactor.lake.shared, ingester.lake.shared.wal.id());
-    let lease = shared.lease(&format!("wal/{wal}")).unwrap().unwrap();
+    let lease = shared.lease(&claim::lease_name(wal)).unwrap().unwrap();
     ingester.claim().unwrap();
     compactor.sql("UPDATE needle_leases SET expires_ms = 0");
     let backlog = shared.backlog(wal, &ingester.options.mirror.as_ref().unwrap().to_string()).unwrap().unwrap();
@@ -115,6 +115,17 @@ fn a_claimant_whose_lease_has_lapsed_commits_nothing() {
     assert_eq!((all_ids(&compactor.fresh_view()), compactor.mirrored().len(), compactor.files().len()), (vec![], 1, 1));
     compactor.claim().unwrap();
     assert_eq!(all_ids(&compactor.view()), [0]);
+}
+
+#[test]
+fn a_log_that_closes_empties_its_mirror_and_fences_out_its_claimant() {
+    let (compactor, ingester) = pair();
+    ingester.write(0..1);
+    ingester.mirror();
+    let shared = &compactor.lake.shared;
+    let lease = shared.lease(&claim::lease_name(ingester.lake.shared.wal.id())).unwrap().unwrap();
+    ingester.lake.close().unwrap();
+    assert!(compactor.mirrored().is_empty() && !shared.catalog.transact(vec![lease.fence()]).unwrap());
 }
 
 #[test]

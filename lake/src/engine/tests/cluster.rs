@@ -277,22 +277,6 @@ fn a_retired_log_commits_nothing_and_keeps_its_rows_until_an_operator_decides() 
 }
 
 #[test]
-fn a_log_that_is_started_on_another_lake_is_refused_and_keeps_its_rows() {
-    let (first, another) = (shared(|_| {}), shared(|_| {}));
-    let ingester = first.peer(|_| {});
-    ingester.write(0..2);
-    let (own, folder) = ingester.crash();
-    let on_another = Options { data_dir: own.data_dir.clone(), ..another.options.clone() };
-    let on_a_new_one = Options { lake: options(&folder, "new", "").lake, catalog: None, ..own.clone() };
-    for wrong in [&on_another, &on_a_new_one, &on_a_new_one] {
-        assert!(Lake::open(wrong.clone()).err().unwrap().to_string().contains("rows of another lake"));
-    }
-    Lake::open(own).unwrap().close().unwrap();
-    assert_eq!(in_files(&first.fresh_view()), up_to(2));
-    drop(Lake::open(on_another).unwrap());
-}
-
-#[test]
 fn a_log_of_version_1_is_listed_when_its_catalog_moves() {
     let lake = Fixture::with(|options| options.catalog = None);
     lake.lake.create_index(&tenant(), config("other", &["k"], &[])).unwrap();

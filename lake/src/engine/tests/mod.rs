@@ -7,6 +7,7 @@ mod cluster;
 mod faults;
 mod indexes;
 mod jobs;
+mod logs;
 mod maintenance;
 mod races;
 mod rows;
