@@ -239,11 +239,24 @@ fn read_action<'a>(line: &'a [u8], scratch: &mut Vec<u8>) -> Result<(Verb, Value
         verb.ok_or_else(|| scanner.error("the action is empty"))
     };
     let explain = |syntax: Syntax| {
-        let hint = if line.contains(&b'\r') { "; end lines with LF or CRLF, not CR alone" } else { "" };
-        format!(r#"not an action such as {{"index":{{"_index":"logs"}}}}: {syntax}{hint}"#)
+        format!(r#"not an action such as {{"index":{{"_index":"logs"}}}}: {syntax}; {}"#, remedy(line))
     };
     let verb = read().map_err(explain)?;
     Ok((verb, index, id))
+}
+
+/// The likely way to mend a line that is no action.
+#[cold]
+fn remedy(line: &[u8]) -> &'static str {
+    if line.starts_with(b"\x1f\x8b") {
+        "send a gzip file with Content-Encoding: gzip"
+    } else if line.contains(&b'\r') {
+        "end lines with LF or CRLF, not CR alone"
+    } else if memchr::memmem::find(line, b"}}{").is_some() {
+        "end each action and document with a line break, which curl keeps with --data-binary and not with -d"
+    } else {
+        r#"send each document on one line, after a line such as {"index":{}}"#
+    }
 }
 
 /// The parts that all of one index's items share.

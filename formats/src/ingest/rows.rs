@@ -49,7 +49,7 @@ impl Rejection {
 
 impl From<Syntax> for Rejection {
     fn from(syntax: Syntax) -> Self {
-        Rejection::unfit(format!("the document is not a JSON object on one line: {syntax}"))
+        Rejection::unfit(format!("the document is not one JSON object: {syntax}"))
     }
 }
 

@@ -150,7 +150,7 @@ fn a_bad_request_names_its_fault_and_makes_no_task() {
         assert!(reply.status == 400 && reply.text().contains(fault), "{predicate:.40}: {:.400}", reply.text());
     }
     assert_eq!(lake.try_delete("true", json!({"index_id": "absent"})).status, 404);
-    assert_eq!(lake.query.get(&format!("{TASKS}/7")).status, 400);
+    assert_eq!(lake.query.get(&format!("{TASKS}/7")).status, 404);
     assert_eq!([TASKS, &format!("{TASKS}?index_id=%00")].map(|path| lake.query.get(path).ok()), [json!([]), json!([])]);
 }
 

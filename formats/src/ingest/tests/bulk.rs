@@ -88,6 +88,8 @@ fn a_malformed_action_refuses_the_request_and_names_its_line() {
     }
     for (body, complaint) in [
         ("{\"index\":{}}\r{}\r", "CR alone"),
+        (r#"{"index":{}}{"n":1}"#, "--data-binary"),
+        ("{\"n\":1}\n{\"n\":2}\n", "after a line such as"),
         ("", "empty"),
         ("\u{feff} \r\n", "empty"),
         ("{\"index\":{}}\n\n", "line 1: no document"),

@@ -118,8 +118,7 @@ impl Lake {
             return Err(Error::Invalid("start_ts must be before end_ts".into()));
         }
         // Another process may have just made the index anew.
-        self.refresh(tenant, &request.index_id)?;
-        let version = shared.table(tenant, &request.index_id)?.committed();
+        let version = shared.current_table(tenant, &request.index_id)?.committed();
         match aside(1, || filter::Condition::new(&shared.options, &version, &request).map(drop)) {
             Err(needle::Error::BadQuery(reason)) => return Err(Error::Invalid(reason)),
             checked => checked?,
@@ -152,7 +151,8 @@ impl Lake {
 
     /// One of a tenant's tasks.
     pub fn delete_task(&self, tenant: &Tenant, id: &str) -> Result<DeleteTask> {
-        let id = id.parse().map_err(|_| Error::Invalid("a delete task's id is a UUID".into()))?;
+        let id =
+            id.parse().map_err(|_| Error::NotFound("there is no such delete task; a task's id is a UUID".into()))?;
         let entry = self.shared.catalog.task(tenant, id)?;
         self.follow_tasks(entry.as_slice())?;
         let ledger::Entry { task, claimant, claimed_ms, .. } =
