@@ -114,8 +114,8 @@ impl Catalog {
     }
 
     pub fn owner(&self) -> Result<Option<Owner>> {
-        let select = sqlx::query_as("SELECT catalog_id, location FROM needle_lake");
-        Ok(self.run(|pool| async move { select.fetch_optional(&pool).await })?.map(|(id, lake)| Owner { id, lake }))
+        let owner = self.select(Statement::new("SELECT catalog_id, location FROM needle_lake"))?.pop();
+        Ok(owner.map(|(id, lake)| Owner { id, lake }))
     }
 
     /// Records `owner` unless there is one, and gives the one that there is.
@@ -129,10 +129,8 @@ impl Catalog {
     }
 
     pub fn count_tables(&self, tenant: &Tenant) -> Result<i64> {
-        let count =
-            sqlx::query_scalar("SELECT count(*) FROM needle_tables WHERE tenant = $1 AND name <> 'query_audit'")
-                .bind(tenant.to_string());
-        self.run(|pool| async move { count.fetch_one(&pool).await })
+        const COUNT: &str = "SELECT count(*) FROM needle_tables WHERE tenant = $1 AND name <> 'query_audit'";
+        Ok(self.select(Statement::new(COUNT).bind(tenant.as_str()))?.pop().map_or(0, |(count,)| count))
     }
 
     /// The configs of a tenant's tables, by name.
@@ -204,7 +202,7 @@ impl Catalog {
     pub fn due_garbage(&self, now_ms: i64) -> Result<Vec<String>> {
         const DUE: &str = "SELECT path FROM needle_garbage WHERE needed_by_sequence IS NULL AND due_ms <= $1 \
                            ORDER BY due_ms LIMIT 500";
-        self.run(|pool| async move { sqlx::query_scalar(DUE).bind(now_ms).fetch_all(&pool).await })
+        Ok(self.select(Statement::new(DUE).bind(now_ms))?.into_iter().map(|(path,)| path).collect())
     }
 
     /// Forgets the paths that were `deleted`, and puts off those that `failed` until `retry_ms`.

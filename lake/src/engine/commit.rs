@@ -82,26 +82,16 @@ struct Drafted {
     retired: Vec<String>,
 }
 
-impl<'a> Committer<'a> {
-    /// Waits for the table's turn, and settles the commit before.
-    pub fn begin(shared: &'a Shared, table: &'a Table) -> Result<Self> {
-        let unsettled = table.committing.lock();
-        let mut committer = Committer { shared, table, unsettled, base: table.committed() };
-        committer.settle()?;
-        committer.base = table.committed();
-        Ok(committer)
-    }
-
-    /// Fails with [`Error::Conflict`] if the table was changed or dropped by someone else.
-    pub fn commit(mut self, change: Change) -> Result<()> {
-        *self.unsettled = Some(self.propose(change)?);
-        if self.settle()? { Ok(()) } else { Err(Error::Conflict(self.base.folder.to_string())) }
+impl Shared {
+    /// Learns the outcome of the table's last commit, if the catalog has not told it yet.
+    pub(super) fn settle_last_commit(&self, table: &Table) -> Result<()> {
+        self.settle(table, &mut table.committing.lock()).map(drop)
     }
 
     /// Brings the table up to date with the outcome of its proposal, and says whether that is the current version.
-    fn settle(&mut self) -> Result<bool> {
-        let Shared { catalog, wal, .. } = self.shared;
-        let Some(proposal) = &mut *self.unsettled else { return Ok(true) };
+    fn settle(&self, table: &Table, unsettled: &mut Option<Proposal>) -> Result<bool> {
+        let Shared { catalog, wal, .. } = self;
+        let Some(proposal) = unsettled else { return Ok(true) };
         let files = std::mem::take(&mut proposal.files);
         let ours = &proposal.swap.to;
         let current = if catalog.swap(&proposal.swap)? { Some(ours.clone()) } else { catalog.table(ours.uuid)? };
@@ -110,12 +100,28 @@ impl<'a> Committer<'a> {
             drop(Staged::from(files));
         }
         match current {
-            Some(_) if landed => self.table.install(proposal.next.clone(), wal.id()),
-            row => self.shared.follow(self.table, row)?,
+            Some(_) if landed => table.install(proposal.next.clone(), wal.id()),
+            row => self.follow(table, row)?,
         }
-        *self.unsettled = None;
-        self.shared.room.freed();
+        *unsettled = None;
+        self.room.freed();
         Ok(landed)
+    }
+}
+
+impl<'a> Committer<'a> {
+    /// Waits for the table's turn, and settles the commit before.
+    pub fn begin(shared: &'a Shared, table: &'a Table) -> Result<Self> {
+        let mut unsettled = table.committing.lock();
+        shared.settle(table, &mut unsettled)?;
+        Ok(Committer { shared, table, unsettled, base: table.committed() })
+    }
+
+    /// Fails with [`Error::Conflict`] if the table was changed or dropped by someone else.
+    pub fn commit(mut self, change: Change) -> Result<()> {
+        *self.unsettled = Some(self.propose(change)?);
+        let landed = self.shared.settle(self.table, &mut self.unsettled)?;
+        if landed { Ok(()) } else { Err(Error::Conflict(self.base.folder.to_string())) }
     }
 
     fn propose(&self, mut change: Change) -> Result<Proposal> {

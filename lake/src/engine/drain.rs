@@ -11,7 +11,7 @@ use uuid::Uuid;
 use wal::Position;
 
 use super::catalog::Statement;
-use super::commit::{Change, Committer};
+use super::commit::Change;
 use super::committed::Committed;
 use super::data_file::DataFiles;
 use super::error::wal_failed;
@@ -116,7 +116,7 @@ impl Shared {
         let _draining = table.draining.lock();
         loop {
             // A commit whose outcome is unknown may hold some of them.
-            drop(Committer::begin(self, table)?);
+            self.settle_last_commit(table)?;
             self.settle_log();
             let (base, frozen) = {
                 let State { committed, buffer } = &mut *table.state.lock();
@@ -127,12 +127,8 @@ impl Shared {
             self.settle_log();
             let batches: Vec<_> = chunks.iter().map(|chunk| &chunk.rows).collect();
             let (wal, oldest_epoch) = (self.wal.id(), self.wal.oldest_epoch());
-            if self.append_rows(
-                table,
-                &base,
-                &batches,
-                Some(Stretch { wal, end, oldest_epoch, fences: vec![self.heartbeat()] }),
-            )? {
+            let stretch = Stretch { wal, end, oldest_epoch, fences: vec![self.heartbeat()] };
+            if self.append_rows(table, &base, &batches, Some(stretch))? {
                 return Ok(());
             }
         }

@@ -3,33 +3,17 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Write;
-use std::sync::Arc;
 
 use needle::store::Location;
 use needle::{Error, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Tenant;
 use super::catalog::{Catalog, Owner};
 
 pub(super) const MARKER: &str = "needle-lake.json";
 const FORMAT: u32 = 1;
-
-/// Whose tables and templates these are.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Tenant(pub(super) Arc<str>);
-
-impl Default for Tenant {
-    fn default() -> Self {
-        Tenant("default".into())
-    }
-}
-
-impl fmt::Display for Tenant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// A table's folder, from the lake's.
 pub(super) fn table_folder(tenant: &Tenant, name: &str, uuid: Uuid) -> String {

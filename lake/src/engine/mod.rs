@@ -69,11 +69,10 @@ pub use self::append::CommitMode;
 pub use self::drain::Drain;
 pub use self::error::{Error, Result};
 pub use self::jobs::{Ender, Job, JobStatus, JobStore, Outcome};
-pub use self::layout::Tenant;
 pub use self::maintenance::{Claim, DeleteRequest, DeleteTask, Done, Predicates, RowFilter, TaskState};
 pub use self::pin::{Pin, PinError};
 pub use self::target::Target;
-pub use self::tenants::Caller;
+pub use self::tenants::{Caller, Tenant};
 pub use self::view::{Status, View};
 
 /// How to run a lake.

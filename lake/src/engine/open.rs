@@ -46,6 +46,14 @@ impl Options {
 }
 
 impl Lake {
+    /// As [`Lake::open`], but it makes no lake where there is none.
+    pub fn open_existing(options: Options) -> Result<Lake> {
+        match options.lake.join(layout::MARKER)?.stat()? {
+            Some(_) => Lake::open(options),
+            None => Err(Error::Settings(format!("there is no lake at {}; check --lake", options.lake))),
+        }
+    }
+
     /// Opens the lake, or makes it. Rows that the WAL holds are visible when this returns, and committed soon after.
     pub fn open(options: Options) -> Result<Lake> {
         let failed = |error| Error::io(&options.lake, std::io::Error::other(error));

@@ -1,7 +1,26 @@
 //! Who is asking, and which tenants there are.
 
+use std::fmt;
+use std::sync::Arc;
+
 use super::catalog::Statement;
-use super::{Lake, Result, Tenant};
+use super::{Lake, Result};
+
+/// Whose tables and templates these are.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tenant(pub(super) Arc<str>);
+
+impl Default for Tenant {
+    fn default() -> Self {
+        Tenant("default".into())
+    }
+}
+
+impl fmt::Display for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// Whom a request was authenticated as.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -231,7 +231,7 @@ impl View {
 
     /// The table's keys, columns and age.
     pub fn summary(&self) -> Summary {
-        let (committed, snapshot) = (&*self.committed, self.status().snapshot_id.map(|id| id.to_string()));
+        let (committed, snapshot) = (&*self.committed, self.snapshot().1.map(|id| id.to_string()));
         let updated_at = DateTime::from_timestamp_millis(committed.updated_ms).unwrap_or_default();
         Summary::new(&committed.shape.keyed, snapshot, self.version().into(), self.file_count(), updated_at)
     }

@@ -12,7 +12,7 @@ const FILES_AT_ONCE: usize = 256;
 impl Shared {
     /// Deletes what the catalog has due at `now_ms`, several at a time: each commit leaves some files, and tables
     /// commit side by side.
-    pub(in crate::engine) fn sweep(&self, now_ms: i64) -> Result<()> {
+    pub(in crate::engine) fn delete_garbage(&self, now_ms: i64) -> Result<()> {
         loop {
             let due = self.catalog.due_garbage(now_ms)?;
             if due.is_empty() || !self.is_running() {

@@ -35,7 +35,7 @@ use uuid::Uuid;
 pub use self::tasks::{Claim, DeleteRequest, DeleteTask, Predicates, RowFilter, TaskState};
 use self::tenure::{TableLocks, Tenure};
 use super::table::Table;
-use super::{Lake, Options, Shared, layout, millis, now_ms};
+use super::{Lake, Options, Shared, millis, now_ms};
 
 /// One part of a sweep, as of a time in milliseconds.
 type Duty = fn(&Shared, i64) -> Result<()>;
@@ -44,7 +44,7 @@ type Duty = fn(&Shared, i64) -> Result<()>;
 pub(super) const DUTIES: [(&str, Duty, usize); 3] = [
     ("needle-tasks", Shared::run_tasks, 4),
     ("needle-compact", Shared::tend_tables, 1),
-    ("needle-sweep", Shared::sweep, 1),
+    ("needle-sweep", Shared::delete_garbage, 1),
 ];
 
 /// What maintenance has done in this process.
@@ -85,14 +85,6 @@ impl Options {
 }
 
 impl Lake {
-    /// As [`Lake::open`], but it makes no lake where there is none.
-    pub fn open_existing(options: Options) -> Result<Lake> {
-        match options.lake.join(layout::MARKER)?.stat()? {
-            Some(_) => Lake::open(options),
-            None => Err(Error::Settings(format!("there is no lake at {}; check --lake", options.lake))),
-        }
-    }
-
     /// Runs one sweep on this thread. A part that fails does not stop the others.
     pub fn sweep(&self) -> Result<()> {
         DUTIES.map(|(_, duty, _)| duty(&self.shared, now_ms())).into_iter().collect()

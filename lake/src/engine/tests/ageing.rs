@@ -13,7 +13,7 @@ fn hundreds_of_commits_leave_few_manifests_fragments_snapshots_and_spare_files()
     eventually("a merge is published", || table.committed().parts().unwrap().len() < 24);
     drop(table);
     let lake = lake.restart(|_| {});
-    lake.lake.shared.sweep(now_ms() + 2 * millis(HOUR)).unwrap();
+    lake.lake.shared.delete_garbage(now_ms() + 2 * millis(HOUR)).unwrap();
     assert_eq!(all_ids(&lake.view()), up_to(270));
 
     let committed = lake.lake.shared.open_table(&tenant(), "orders").unwrap().committed();
@@ -50,10 +50,10 @@ fn f16_a_view_outlives_its_snapshot_until_the_retention_has_passed() {
     let lake = lake.restart(|_| {});
     let (late, taken) = (lake.view(), now_ms());
     (1..4).for_each(|id| lake.commit(id..id + 1));
-    lake.lake.shared.sweep(taken).unwrap();
+    lake.lake.shared.delete_garbage(taken).unwrap();
     let lists = || lake.files().iter().filter(|name| name.starts_with("metadata/snap-")).count();
     assert_eq!((lists(), in_files(&late)), (4, vec![0]));
-    lake.lake.shared.sweep(now_ms() + 1).unwrap();
+    lake.lake.shared.delete_garbage(now_ms() + 1).unwrap();
     assert!(lists() < 4 && look_up(&late, "k", "a").ok().is_none_or(|ids| ids == [0]));
     assert_eq!(all_ids(&lake.view()), up_to(4));
 }

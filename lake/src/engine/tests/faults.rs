@@ -116,7 +116,7 @@ fn f12_replay_skips_committed_rows_after_their_snapshot_has_expired() {
         for keys in [&["k", "id"][..], &["k"], &["id", "k"]] {
             lake.lake.update_index(&tenant(), config("orders", keys, &[])).unwrap();
         }
-        lake.lake.shared.sweep(now_ms()).unwrap();
+        lake.lake.shared.delete_garbage(now_ms()).unwrap();
         lake = lake.restart(|_| {});
         assert_eq!((all_ids(&lake.view()), lake.view().status().wal_rows), (up_to(round * 2 + 2), 0));
     }

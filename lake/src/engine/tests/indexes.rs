@@ -70,9 +70,9 @@ fn a_dropped_tables_files_go_after_the_grace_period_even_across_a_restart() {
     lake.lake.create_index(&tenant(), config("orders", &["k"], &[])).unwrap();
     lake.commit(0..2);
     let lake = lake.restart(|_| {});
-    lake.lake.shared.sweep(now_ms()).unwrap();
+    lake.lake.shared.delete_garbage(now_ms()).unwrap();
     assert!(folder.join("data").exists());
-    lake.lake.shared.sweep(now_ms() + millis(HOUR)).unwrap();
+    lake.lake.shared.delete_garbage(now_ms() + millis(HOUR)).unwrap();
     assert!(!folder.exists());
     assert_eq!(all_ids(&lake.view()), up_to(2));
 }

@@ -99,7 +99,7 @@ impl Fixture {
         for days in [1, 2, 3] {
             std::thread::sleep(Duration::from_millis(3));
             self.tend_at(now_ms() + days * DAY_MS);
-            self.lake.shared.sweep(now_ms() + days * DAY_MS).unwrap();
+            self.lake.shared.delete_garbage(now_ms() + days * DAY_MS).unwrap();
         }
     }
 

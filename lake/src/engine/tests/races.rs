@@ -79,7 +79,11 @@ fn f16_a_reader_of_files_that_are_merged_and_deleted_gets_its_rows_or_an_error()
     let (data_dir, snapshot_retention) = (lake.folder.path().join("hasty"), Duration::ZERO);
     let hasty = Lake::open(Options { data_dir, snapshot_retention, ..lake.options.clone() }).unwrap();
     std::thread::sleep(Duration::from_millis(3));
-    hasty.shared.tend_tables(now_ms() + 2 * DAY_MS).and_then(|()| hasty.shared.sweep(now_ms() + DAY_MS)).unwrap();
+    hasty
+        .shared
+        .tend_tables(now_ms() + 2 * DAY_MS)
+        .and_then(|()| hasty.shared.delete_garbage(now_ms() + DAY_MS))
+        .unwrap();
     assert_eq!(lake.files().iter().filter(|name| name.starts_with("data/")).count(), 1);
     assert!(look_up(&late, "k", "a").ok().is_none_or(|ids| ids == up_to(12)));
     assert_eq!(latest_ids(&lake), up_to(12));
@@ -163,7 +167,7 @@ fn f18_a_delete_that_outlasts_the_fragments_of_its_snapshot_still_commits() {
         eventually("its fragment is merged and deleted", || {
             lake.commit(rows..rows + 1);
             rows += 1;
-            lake.lake.shared.sweep(now_ms()).unwrap();
+            lake.lake.shared.delete_garbage(now_ms()).unwrap();
             !fragment.exists()
         });
         drop(closed);

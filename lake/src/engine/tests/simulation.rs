@@ -40,7 +40,7 @@ struct Simulation {
 /// One sweep, on a clock that may be so far ahead that every file in flight looks like an orphan.
 fn sweep(lake: &Lake, days_ahead: i64) -> needle::Result<()> {
     let (shared, now_ms) = (&lake.shared, now_ms() + days_ahead * DAY_MS);
-    [shared.run_tasks(now_ms), shared.tend_tables(now_ms), shared.sweep(now_ms)].into_iter().collect()
+    [shared.run_tasks(now_ms), shared.tend_tables(now_ms), shared.delete_garbage(now_ms)].into_iter().collect()
 }
 
 fn latest(lake: &Lake) -> View {
