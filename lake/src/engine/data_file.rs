@@ -15,8 +15,8 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use tempfile::NamedTempFile;
 
+use super::data_name::{Level, Summed};
 use super::layout::Staged;
-use super::maintenance::level::Level;
 use super::metadata::{BY_DAY, BY_TIME, UNPARTITIONED};
 use super::shape::Shape;
 use super::time_order::{self, DAY_MICROS, Row};
@@ -86,22 +86,25 @@ impl NewFile<'_> {
     pub fn write(
         &self,
         staged: &mut Staged,
-        fill: impl FnOnce(&mut Writer<&mut BufWriter<NamedTempFile>>) -> Result<()>,
+        fill: impl FnOnce(&mut Writer<&mut BufWriter<Summed<NamedTempFile>>>) -> Result<()>,
     ) -> Result<DataFile> {
         let day = self.day;
         let date = day.and_then(|day| DateTime::from_timestamp_micros(i64::from(day).checked_mul(DAY_MICROS)?));
         let folder = date.map_or("mixed".into(), |time| time.date_naive().to_string());
-        let location = staged.add(self.table.join(&format!("data/{folder}/{}", self.level.file_name()))?);
-        let failed = |error: &dyn std::error::Error| Error::io(&location, io::Error::other(error.to_string()));
+        let draft = self.table.join(&format!("data/{folder}/new.parquet"))?;
+        let failed = |error: &dyn std::error::Error| Error::io(&draft, io::Error::other(error.to_string()));
 
         let schema = CopySchema::of_fields(self.shape.schema().fields()).map_err(|error| failed(&error))?;
         let options = WriteOptions::new(self.shape.keyed.time.iter().map(|time| time.column.clone()).collect());
-        let mut out = BufWriter::with_capacity(256 << 10, location.temp_file()?);
-        let mut writer = Writer::new(&location, &mut out, &schema, options)?;
+        let mut out = BufWriter::with_capacity(256 << 10, Summed { file: draft.temp_file()?, sum: Default::default() });
+        let mut writer = Writer::new(&draft, &mut out, &schema, options)?;
         fill(&mut writer)?;
         let footer = writer.finish()?;
-        let size = out.flush().and_then(|()| out.get_ref().as_file().metadata()).map_err(|error| failed(&error))?.len();
-        location.put_file(out.into_parts().0)?;
+        let size =
+            out.flush().and_then(|()| out.get_ref().file.as_file().metadata()).map_err(|error| failed(&error))?.len();
+        let Summed { file, sum } = out.into_parts().0;
+        let location = staged.add(self.table.join(&format!("data/{folder}/{}", self.level.file_name(sum.finish())))?);
+        location.put_file(file)?;
 
         let mut file = DataFileBuilder::default();
         file.content(DataContentType::Data).file_format(DataFileFormat::Parquet).file_path(location.to_string());

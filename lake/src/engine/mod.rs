@@ -21,6 +21,7 @@ mod claim;
 mod commit;
 mod committed;
 mod data_file;
+mod data_name;
 mod directory;
 mod drain;
 mod error;

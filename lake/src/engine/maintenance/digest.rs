@@ -7,9 +7,9 @@ use iceberg::spec::{DataFile, Literal, ManifestFile, PrimitiveLiteral};
 use needle::Result;
 use quick_cache::Weighter;
 
-use super::level::Level;
 use super::tiers;
 use crate::engine::committed::Committed;
+use crate::engine::data_name::{DataName, Level};
 use crate::engine::manifests;
 use crate::engine::time_order::DAY_MICROS;
 
@@ -44,7 +44,7 @@ impl Brief {
             [Some(Literal::Primitive(PrimitiveLiteral::Int(day)))] => Some(*day),
             _ => None,
         };
-        let (level, written_ms) = Level::of(file.file_path());
+        let DataName { level, written_ms, .. } = DataName::of(file.file_path());
         Brief {
             path: file.file_path().into(),
             manifest: manifest.clone(),

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use formats::wire::Checksummer;
 use needle::parts::FragmentPart;
 use needle::store::Location;
 use needle::{Error, Result};
@@ -12,8 +13,12 @@ use parking_lot::Mutex;
 
 use super::Tenure;
 use super::digest::Brief;
+use super::rows::identity;
 use crate::engine::committed::Committed;
+use crate::engine::data_name::DataName;
 use crate::engine::keys;
+
+const PIECE_BYTES: u64 = 8 << 20;
 
 /// Watches over the files that one chore or task rewrites.
 pub(super) struct Inputs<'a> {
@@ -32,23 +37,36 @@ impl<'a> Inputs<'a> {
         self.tenure.go_on()
     }
 
-    /// Fails as unreadable unless the pages of `file` have the checksums that the key index took.
+    /// Fails as unreadable unless `file` has the checksums that were taken when it was written.
     pub fn check(&self, file: &Brief) -> Result<()> {
         self.go_on()?;
         // The fragments that a long task began with may be deleted by now.
         let Tenure { shared, table, .. } = self.tenure;
         let latest = table.committed();
-        match self.is_sound(&latest, file).inspect_err(|error| shared.readers.notice(table, &latest, error))? {
-            true => Ok(()),
-            false => Err(Error::unreadable(
-                &file.path,
-                "its pages fail their checksums, so it is not rewritten; restore it from a backup",
-            )),
-        }
+        let is_sound = match DataName::of(&file.path).checksum {
+            Some(checksum) => self.checksum(&latest, file)? == checksum,
+            None => {
+                self.pages_match(&latest, file).inspect_err(|error| shared.readers.notice(table, &latest, error))?
+            }
+        };
+        let damaged = || {
+            Error::unreadable(&file.path, "it fails its checksums, so it is not rewritten; restore it from a backup")
+        };
+        is_sound.then_some(()).ok_or_else(damaged)
     }
 
-    /// A file is in no fragment if its table has no key, or has lost it. In that case no rewrite of it is committed.
-    fn is_sound(&self, version: &Committed, file: &Brief) -> Result<bool> {
+    fn checksum(&self, version: &Committed, file: &Brief) -> Result<u64> {
+        let (reader, mut sum) = (version.folder.join(&file.path)?.open(Some(&identity(file)))?, Checksummer::default());
+        for start in (0..file.bytes).step_by(PIECE_BYTES as usize) {
+            self.go_on()?;
+            sum.add(&reader.read(start..file.bytes.min(start + PIECE_BYTES))?);
+        }
+        Ok(sum.finish())
+    }
+
+    /// Checks a file of version 0.2 or earlier against the key index. It is in no fragment if its table has no key, or
+    /// has lost it. In that case no rewrite of it is committed.
+    fn pages_match(&self, version: &Committed, file: &Brief) -> Result<bool> {
         let folder = keys::folder(&version.folder)?;
         // The latest first, since rewrites mostly take young files.
         let mut parts: Vec<_> = version.parts()?.iter().collect();

@@ -15,7 +15,6 @@ mod digest;
 mod erasure;
 mod garbage;
 mod inputs;
-pub(super) mod level;
 mod orphans;
 mod rewrite;
 mod rows;

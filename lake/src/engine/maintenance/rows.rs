@@ -14,9 +14,9 @@ use needle::write::Writer;
 use needle::{Error, Result};
 
 use super::digest::Brief;
-use super::level::Level;
 use crate::engine::committed::Committed;
 use crate::engine::data_file::{NewFile, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
+use crate::engine::data_name::Level;
 use crate::engine::layout::Staged;
 use crate::engine::time_order::{self, DAY_MICROS};
 

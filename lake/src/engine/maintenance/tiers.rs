@@ -6,7 +6,7 @@
 //! it takes 6^5 = 7,776 commits in one day before any row is rewritten a sixth time.
 
 use super::digest::Brief;
-use super::level::Level;
+use crate::engine::data_name::Level;
 
 const FAN_IN: usize = 6;
 /// A file of this size is left alone.

@@ -131,6 +131,25 @@ fn a_merge_refuses_damage_that_decodes_and_holds_up_no_other_day() {
 }
 
 #[test]
+fn damage_is_refused_in_a_table_with_no_key_and_after_it_gets_one() {
+    let lake = maintained(|_| {});
+    lake.lake.update_index(&tenant(), config("orders", &[], &[])).unwrap();
+    put(
+        &lake.lake,
+        &(0..10).map(|n| (scattered(n), 0, if n == 9 { "b" } else { "a" })).collect::<Vec<_>>(),
+        CommitMode::Force,
+    );
+    let (sound, path) = (only_file(&lake), lake.view().files().unwrap()[0].file_path().to_owned());
+    fs::write(&path, silent_damage(&sound).remove(0)).unwrap();
+    let predicate = format!("1 0 {}", (0..10).map(scattered).max().unwrap());
+    assert_eq!(lake.delete(&predicate).state, TaskState::Failed);
+    lake.lake.update_index(&tenant(), config("orders", &["k"], &[])).unwrap();
+    assert_eq!(lake.delete(&predicate).state, TaskState::Failed);
+    fs::write(&path, sound).unwrap();
+    assert_eq!(lake.delete(&predicate).rows_deleted, Some(9));
+}
+
+#[test]
 fn a_delete_and_retention_refuse_damage_that_decodes() {
     let lake = maintained(|_| {});
     let rows: Vec<_> =
