@@ -32,7 +32,7 @@ pub enum KeyForm {
     Boolean,
     /// 32 hex digits; hyphens are ignored.
     Uuid,
-    /// Hex digits.
+    /// Hex digits, which may have a UUID's hyphens.
     Binary,
     /// `2026-01-31`.
     Date,
@@ -101,6 +101,10 @@ impl KeyForm {
                 );
             }
             KeyForm::Uuid => write_uuid(&hex::decode(text.replace('-', "")).ok().filter(|id| id.len() == 16)?, out),
+            // Some writers store UUIDs as plain bytes, and one such file makes the whole column binary.
+            KeyForm::Binary if text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) => {
+                write_hex(&hex::decode(text.replace('-', "")).ok()?, out);
+            }
             KeyForm::Binary => write_hex(&hex::decode(text).ok()?, out),
             KeyForm::Date => write_date(parse_date(text)?, out),
             KeyForm::Time => Instant::parse_time(text)?.write_time(out),

@@ -75,6 +75,8 @@ fn text_is_read_as_the_columns_type() {
         (Uuid, "0a1b", None),
         (Binary, "FE00", Some("fe00")),
         (Binary, "fe0", None),
+        (Binary, "0A1B2C3D-0000-4000-8000-00000000BEEF", Some("0a1b2c3d00004000800000000000beef")),
+        (Binary, "fe-00", None),
         (Date, "2024-02-29", Some("2024-02-29")),
         (Date, "2026-02-29", None),
         (Date, "2026-13-01", None),
