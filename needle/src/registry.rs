@@ -11,6 +11,7 @@ use formats::fragment::Descriptor;
 use formats::wire::checksum;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::fragment::{BlockCache, FragmentBytes};
@@ -120,6 +121,13 @@ fn sum_of(format: u32, index: &RawValue) -> u64 {
     checksum(format!("{format}{index}").as_bytes())
 }
 
+/// Whether this is sound JSON that was never a registry. A damaged registry is replaced, and this must not be.
+fn is_foreign(bytes: &[u8]) -> bool {
+    let ours = |json: Value| ["format", "checksum", "index"].iter().filter(|name| json.get(**name).is_some()).count();
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice::<Value>(text).is_ok_and(|json| ours(json) < 2)
+}
+
 impl Registry {
     /// The registry's bytes and their version, unless there is no index.
     pub fn fetch(index: &Location) -> Result<Option<(Bytes, Identity)>> {
@@ -134,7 +142,12 @@ impl Registry {
     /// Reads the registry of the index that is now at `index`.
     pub fn decode(bytes: &[u8], index: &Location) -> Result<Registry> {
         let location = index.join(REGISTRY)?;
-        let envelope: Envelope = serde_json::from_slice(bytes).map_err(|error| Error::damaged(&location, error))?;
+        let envelope: Envelope = serde_json::from_slice(bytes).map_err(|error| match is_foreign(bytes) {
+            true => {
+                Error::Settings(format!("{location} is another program's file; give the index a folder of its own"))
+            }
+            false => Error::damaged(&location, error),
+        })?;
         if envelope.checksum != sum_of(envelope.format, envelope.index) {
             return Err(Error::damaged(location, "it fails its checksum"));
         }

@@ -13,7 +13,7 @@ use chrono::{TimeDelta, Utc};
 use formats::file::Identity;
 
 use crate::registry::{self, PARTS, REGISTRY, Registry, RetiredPart};
-use crate::store::Location;
+use crate::store::{Location, TEMP_PREFIX};
 use crate::{Error, Result};
 
 /// How long a part stays after the last registry that named it, so that running readers finish.
@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
         let Some(folder) = self.index.as_local() else { return Ok(Vec::new()) };
         let entries = fs::read_dir(folder).map_err(|error| Error::io(self.index, error))?;
         let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        names.filter(|name| name.starts_with(".tmp") && name.len() == 10).map(|name| self.index.join(&name)).collect()
+        names.filter(|name| name.starts_with(TEMP_PREFIX)).map(|name| self.index.join(&name)).collect()
     }
 }
 

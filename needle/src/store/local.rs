@@ -15,6 +15,9 @@ use tempfile::NamedTempFile;
 use super::reader::UNKNOWN;
 use crate::{Error, Result, StaleFile};
 
+/// What the names of unfinished files start with. Other programs use a bare `.tmp`.
+pub(crate) const TEMP_PREFIX: &str = ".tmp-needle-";
+
 pub(super) struct LocalFile {
     pub file: File,
     pub identity: Identity,
@@ -138,7 +141,8 @@ pub(super) fn temp_file(path: &Path) -> Result<NamedTempFile> {
     let folder = folder_of(path);
     create_folder(folder).map_err(failed(folder))?;
     // The umask narrows this, as for any new file; the default would keep other users from reading the index.
-    tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder).map_err(failed(folder))
+    let permissions = Permissions::from_mode(0o666);
+    tempfile::Builder::new().prefix(TEMP_PREFIX).permissions(permissions).tempfile_in(folder).map_err(failed(folder))
 }
 
 pub(super) fn put_file(path: &Path, file: NamedTempFile) -> Result<()> {

@@ -24,7 +24,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bucket::{Bucket, Kind};
-pub(crate) use local::identity_of;
+pub(crate) use local::{TEMP_PREFIX, identity_of};
 pub use location::Location;
 use location::Place;
 use object::Object;

@@ -197,11 +197,25 @@ fn f1_leftovers_of_a_killed_run_are_cleared_and_nothing_else() {
     let lake = Lake::new();
     lake.write_keys("a.parquet", "x", 0);
     lake.refresh(&keyed_by("k"));
-    let names = ["parts/.tmpAbCdEf", ".tmpAbCdEf", "parts/0123456789abcdef0123456789abcdef", "parts/mine.txt"];
+    let part = "parts/0123456789abcdef0123456789abcdef";
+    let names = ["parts/.tmpAbCdEf", ".tmp-needle-AbCdEf", part, "parts/mine.txt", ".tmpAbCdEf"];
     names.iter().for_each(|name| fs::write(lake.path("index").join(name), "").unwrap());
     lake.refresh(&keyed_by("k"));
-    assert_eq!(names.map(|name| lake.path("index").join(name).exists()), [false, false, false, true]);
+    assert_eq!(names.map(|name| lake.path("index").join(name).exists()), [false, false, false, true, true]);
     assert_eq!(lake.ns("x"), [0]);
+}
+
+#[test]
+fn another_programs_registry_is_never_replaced() {
+    let (lake, theirs) = (Lake::new(), r#"{"name": "mine", "index": []}"#);
+    lake.write_keys("a.parquet", "x", 0);
+    fs::create_dir_all(lake.path("index")).unwrap();
+    fs::write(lake.path("index/registry.json"), theirs).unwrap();
+    for rebuild in [false, true] {
+        let refusal = lake.try_refresh(&keyed_by("k"), &RefreshOptions { rebuild, ..Default::default() }).unwrap_err();
+        assert!(refusal.to_string().contains("a folder of its own"), "{refusal}");
+    }
+    assert_eq!(fs::read_to_string(lake.path("index/registry.json")).unwrap(), theirs);
 }
 
 #[test]
