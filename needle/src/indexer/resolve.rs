@@ -21,12 +21,15 @@ impl Settings {
     /// The columns that the user has named, now or before.
     pub(super) fn named(&self, old: Option<&Registry>) -> Result<NamedColumns> {
         let old = old.map(|old| old.named.clone()).unwrap_or_default();
+        // A unit belongs to the column that it was given for.
+        let same_time =
+            self.time_column.as_ref().is_none_or(|name| name == old.time.as_deref().unwrap_or(DEFAULT_TIME));
         let mut named = NamedColumns {
             key: if self.key_columns.is_empty() { old.key } else { self.key_columns.clone() },
             secondary: self.secondary_columns.clone().unwrap_or(old.secondary),
             time: self.time_column.clone().or(old.time),
             sum: self.sum_column.clone().or(old.sum),
-            time_unit: self.time_unit.or(old.time_unit),
+            time_unit: self.time_unit.or(old.time_unit.filter(|_| same_time)),
         };
         if named.key.is_empty() {
             return Err(Error::Settings("a new index needs a key; name it with --key-column".into()));

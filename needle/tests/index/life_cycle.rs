@@ -135,6 +135,17 @@ fn p2_a_key_that_some_files_store_as_bytes_is_never_half_found() {
 }
 
 #[test]
+fn another_time_column_does_not_inherit_the_unit_of_the_last() {
+    let lake = Lake::new();
+    lake.write("a.parquet", [("k", texts(["x"])), ("ms", numbers([1000])), ("s", numbers([1]))]);
+    let timed_by = |name: &str| Settings { time_column: Some(name.into()), ..keyed_by("k") };
+    lake.refresh(&Settings { time_unit: Some(arrow::datatypes::TimeUnit::Millisecond), ..timed_by("ms") });
+    assert!(!lake.refresh(&timed_by("ms")).changed);
+    let refusal = lake.try_refresh(&timed_by("s"), &Default::default()).unwrap_err();
+    assert!(refusal.to_string().contains("--time-unit"), "{refusal}");
+}
+
+#[test]
 fn a_key_column_named_twice_is_one_column() {
     let lake = Lake::new();
     lake.write_keys("a.parquet", "x", 0);
