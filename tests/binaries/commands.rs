@@ -55,7 +55,7 @@ fn people_get_tables() {
         &["b.parquet", "11000", "2026-01-01T00:00:04Z", "5 rows"],
     );
     assert_mentions(&scratch.run("explain cy"), &["1 of 1", "b.parquet", "duration_ms"]);
-    assert_mentions(&scratch.run("stats"), &["secondary keys", "mail", "duration_ms"]);
+    assert_mentions(&scratch.run("stats"), &["/data\n", "secondary keys", "mail", "sum column"]);
     assert_mentions(&scratch.run("index"), &["Nothing has changed", "2 files"]);
     assert_mentions(&scratch.run("compact"), &["1 fragment"]);
 }
@@ -114,6 +114,37 @@ fn a_keys_file_may_be_saved_by_any_editor() {
 }
 
 #[test]
+fn input_that_was_probably_not_meant_gets_a_warning() {
+    let scratch = Scratch::listens();
+    scratch.run("index --data data --index by-n --key-column n");
+    let log = |line: &str| {
+        let done = scratch.needle(&format!("query --index by-n {line}")).output().unwrap();
+        assert!(done.status.success(), "{line}");
+        String::from_utf8(done.stderr).unwrap()
+    };
+    let cases = [
+        ("7.0", r#"1 key not of the key's type, such as "7.0""#),
+        (r#"'"7"'"#, "a quote"),
+        ("7 --since 20260105", "--since is 1970-01-01"),
+        ("7 --until 1767225600", "--until is 1970-01-21"),
+    ];
+    for (line, warning) in cases {
+        assert_mentions(&log(line), &[warning]);
+    }
+    assert_eq!([log("7 --since 0 --until 2026-01-01"), log("99")], ["", ""]);
+}
+
+#[test]
+fn an_index_with_no_time_column_says_how_to_get_one() {
+    let scratch = Scratch::new();
+    let times = std::sync::Arc::new(arrow::array::TimestampMillisecondArray::from(vec![T0]));
+    scratch.write("data/a.parquet", [("k", strings(["a"])), ("created_at", times)]);
+    assert_mentions(&scratch.run("index --data data --index idx --key-column k"), &["--time-column"]);
+    assert_mentions(&scratch.fail("query a --index idx --order newest"), &["--time-column", "created_at"]);
+    assert_has(&scratch.json("index --index idx --time-column created_at"), json!({"time_column": "created_at"}));
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let scratch = Scratch::listens();
     for line in ["query ada", "query ada --json", "stats", "query --help"] {
@@ -134,6 +165,10 @@ fn a_failure_names_its_cause_and_remedy() {
     assert!(!scratch.path("nowhere").exists());
     assert_mentions(&scratch.fail("query a --index idx --since yesterday"), &["--since", "2026-01-31"]);
     assert_mentions(&scratch.fail("query a --index idx --columns nope"), &["nope", "duration_ms"]);
+    assert_mentions(&scratch.fail("index --index idx --key-column k,n"), &["repeat the flag"]);
+    scratch.put("a.csv", "k,n\nada,1\nbob,2\n");
+    assert_mentions(&scratch.fail("index --data a.csv --index new --key-column k"), &["a.csv is not Parquet"]);
+    assert_mentions(&scratch.fail("daemon"), &["--index", "--lake"]);
 
     assert_has(&scratch.json("verify --index idx"), json!({"files": 2, "problems": []}));
     scratch.tamper("data/b.parquet", b"cy", b"yc");

@@ -180,6 +180,12 @@ impl Snapshot {
         &self.registry.origin
     }
 
+    /// Whether `text` is a value of the type of the key that `by` names. A lookup of any other text finds nothing.
+    pub fn is_key(&self, text: &str, by: Option<&str>) -> Result<bool> {
+        let table = &self.registry.table;
+        Ok(table.keys[table.key_number(by)?].parse(text).is_some())
+    }
+
     /// The rows of `keys`. Reads are planned together, so each page is fetched and decoded once. It blocks.
     pub fn lookup(&self, keys: &[impl AsRef<str>], query: &Query, control: &Control) -> Result<Answer> {
         self.searcher.lookup(self, keys, query, control)

@@ -58,6 +58,8 @@ pub struct RefreshReport {
     pub index_bytes: u64,
     /// How many fragments there are.
     pub fragments: u64,
+    /// What time bounds and ordering apply to.
+    pub time_column: Option<String>,
     /// The table's snapshot.
     pub snapshot: Option<String>,
     /// Files that were passed over, since they are not Parquet.
@@ -151,6 +153,7 @@ impl Refresh<'_> {
         report.files_dropped = old.map_or(0, Registry::file_count) + report.files_added - report.files;
         report.index_bytes = new.index_bytes();
         report.fragments = new.fragments.len() as u64;
+        report.time_column = new.table.time.as_ref().map(|time| time.column.to_string());
         report.snapshot.clone_from(&new.snapshot);
         if report.files == 0 && !options.allow_empty && self.refuses_to_be_empty(&new) {
             let data = if let OriginSpec::Folder { data } = &new.origin { data } else { &new.root.location };
@@ -327,10 +330,10 @@ impl Refresh<'_> {
 }
 
 fn empty(data: &str, report: &RefreshReport, had_index: bool) -> Error {
-    let (foreign, unreadable) = (report.not_parquet.len(), report.unreadable.len());
-    let others = match foreign + unreadable {
-        0 => String::new(),
-        _ => format!(" ({foreign} files are not Parquet, and {unreadable} cannot be read)"),
+    let others = match (report.unreadable.first(), report.not_parquet.first()) {
+        (Some(FileProblem { path, reason }), _) => format!(" ({path} cannot be read: {reason})"),
+        (None, Some(path)) => format!(" ({path} is not Parquet)"),
+        (None, None) => String::new(),
     };
     let effect = if had_index { "This would empty the index, so it is left as it was" } else { "No index was made" };
     Error::Settings(format!("{data} has no data files{others}. {effect}; pass --allow-empty if that is right"))

@@ -88,6 +88,8 @@ impl<'a> Columns<'a> {
             let dropped = self.known.iter().any(|(known, path)| *known == name && path.id.is_some());
             let what = if dropped {
                 "has been dropped from the table (name columns anew, with --rebuild)"
+            } else if role == "key" && name.contains(',') {
+                "does not exist (for several columns, repeat the flag)"
             } else {
                 "does not exist"
             };

@@ -8,6 +8,8 @@ mod select;
 
 use std::time::{Duration, Instant};
 
+use formats::time::is_timestamp;
+
 use self::bounds::Bounds;
 use self::find::{Found, Hit, Resolved, find};
 pub use self::query::{Answer, Covering, Explanation, IoStats, KeyAnswer, Order, PlannedRead, Query, Timings};
@@ -113,7 +115,11 @@ impl<'a> Request<'a> {
             ("order", query.order.is_some()),
         ];
         if let Some((name, _)) = timed.iter().find(|(_, given)| *given && table.time.is_none()) {
-            return Err(Error::BadQuery(format!("{name}: this index has no time column; build it with --time-column")));
+            let times = table.fields().iter().find(|field| is_timestamp(field));
+            let such_as = times.map_or(String::new(), |field| format!(", such as {:?}", field.name()));
+            return Err(Error::BadQuery(format!(
+                "{name}: this index has no time column; name one with `needle index --time-column`{such_as}"
+            )));
         }
         let key_number = table.key_number(query.by.as_deref())?;
         let key = &table.keys[key_number];

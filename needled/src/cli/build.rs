@@ -75,6 +75,10 @@ fn describe(report: &RefreshReport, took: Duration) -> String {
     if let Some(snapshot) = &report.snapshot {
         text += &format!(" It is at snapshot {}.", printable(snapshot));
     }
+    text += &match &report.time_column {
+        Some(column) => format!("\nTime bounds and ordering go by {column:?}."),
+        None => "\nIt has no time column; for time bounds and ordering, name one with --time-column.".into(),
+    };
     if report.null_keys > 0 {
         text += &format!("\nLeft out {} with a null key.", count(report.null_keys, "row"));
     }

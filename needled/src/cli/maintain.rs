@@ -5,6 +5,7 @@ use chrono::SecondsFormat;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use needle::Indexer;
+use needle::source::Source;
 
 use super::output::{OutputFlags, count, problems, size};
 use super::table::{Grid, pairs};
@@ -30,9 +31,11 @@ impl Stats {
             let summary = snapshot.summary();
             let facts = [
                 ("index", stats.index.clone()),
+                ("data", snapshot.root().to_string()),
                 ("key", summary.key_columns.join(", ")),
                 ("secondary keys", summary.secondary_columns.join(", ")),
                 ("time column", summary.time_column.unwrap_or_default()),
+                ("sum column", snapshot.table().sum.as_ref().map(|sum| sum.column.to_string()).unwrap_or_default()),
                 ("snapshot", summary.snapshot.unwrap_or_default()),
                 ("files", stats.num_files.to_string()),
                 ("fragments", stats.num_fragments.to_string()),

@@ -14,6 +14,7 @@ mod output;
 mod progress;
 mod query;
 mod sample;
+mod slips;
 #[cfg(feature = "lake")]
 mod sql;
 mod table;

@@ -8,9 +8,9 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use needle::{Answer, Control, Covering, Explanation, Order, Query};
 
-use super::IndexFlag;
 use super::output::{self, OutputFlags, count, size, time};
 use super::table::{Grid, pairs};
+use super::{IndexFlag, slips};
 use crate::render::{self, DEFAULT_MAX_LIMIT, Found, Lookup};
 use crate::table::TableFlags;
 use crate::{flags, text};
@@ -143,25 +143,12 @@ impl QueryKeys {
         let _access = TableFlags::default().access(index.location().stores(), snapshot.origin());
         let (control, started) = (Control::default(), Instant::now());
         let answer = snapshot.lookup(&lookup.keys, &lookup.query, &control)?;
-        warn_of_slips(&lookup, &answer);
+        slips::warn(&snapshot, &lookup, &answer)?;
         if self.output.is_json() {
             let found = Found { lookup: &lookup, answer: &answer, index_version: snapshot.version(), started };
             return output::print_json(found.render(&control.budget.reserve(0)?)?.bytes);
         }
         output::print(&describe(&lookup, &answer, started.elapsed())?)
-    }
-}
-
-/// Keys are matched exactly, so a slip in a keys file would otherwise pass for keys that have no rows.
-fn warn_of_slips(lookup: &Lookup, answer: &Answer) {
-    if lookup.keys.is_empty() {
-        tracing::warn!("the keys file has no keys");
-    }
-    let missed = lookup.keys.iter().zip(&answer.keys).filter(|(_, found)| found.value_count == 0);
-    let mut padded = missed.map(|(key, _)| key).filter(|key| key.trim() != *key);
-    if let Some(first) = padded.next() {
-        let keys = count(1 + padded.count() as u64, "key");
-        tracing::warn!("no rows for {keys} with space at the start or end, such as {first:?}; keys are not trimmed");
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use clap::Parser;
+use clap::{ArgGroup, Parser};
 use needle::store::Stores;
 use needle::{Cache, Index, OpenOptions, RefreshOptions};
 
@@ -39,14 +39,14 @@ Examples:
 /// Serve key lookups over HTTP, on indexes or on a lake that takes logs and traces
 #[derive(Parser, Clone)]
 #[command(name = "needled", version, after_help = EXAMPLES)]
+#[command(group = ArgGroup::new("served").args(["index", "lake"]).required(true))]
 pub struct Daemon {
     /// The index to serve, a folder or an object-store URL; repeat as NAME=PATH to serve several
     #[arg(long, env = "NEEDLE_INDEX", value_name = "[NAME=]PATH", value_parser = named_index)]
-    #[arg(required_unless_present = "lake")]
     index: Vec<NamedIndex>,
 
     /// Take logs and traces into tables in this folder or at this object-store URL, and serve those
-    #[arg(long, value_name = "DIR_OR_URL", conflicts_with_all = ["index", "follow", "allow_empty", "full_index"])]
+    #[arg(long, value_name = "DIR_OR_URL", conflicts_with_all = ["follow", "allow_empty", "full_index"])]
     lake: Option<String>,
 
     /// The address to listen on; any but loopback needs TLS and a token
