@@ -34,6 +34,7 @@ fn every_command_has_an_example_and_every_flag_is_documented() {
     for command in commands {
         let help = scratch.run(&format!("{command} --help"));
         assert_mentions(&help, &["Example"]);
+        assert_eq!(help.contains("--format"), !["daemon", "completions"].contains(&command), "{command}");
         assert_mentions(COMMANDS, &[&format!("needle {command}")]);
         let page = [if command == "daemon" { OPERATIONS } else { COMMANDS }, TABLES].concat();
         let missing: Vec<_> = words(&help, "--").difference(&words(&page, "--")).copied().collect();

@@ -3,9 +3,10 @@
 use clap::Args;
 use comfy_table::{Table, presets};
 use lake::engine::{self, ListedWal, Wals};
+use serde_json::json;
 use uuid::Uuid;
 
-use super::output::{OutputFlags, print};
+use super::output::OutputFlags;
 use crate::serve::cluster::Place;
 
 #[derive(Args)]
@@ -66,19 +67,22 @@ pub struct RetireWal {
     /// Take a retirement back, so that the log's rows are committed at its next start
     #[arg(long)]
     undo: bool,
+
+    #[command(flatten)]
+    output: OutputFlags,
 }
 
 impl RetireWal {
     pub fn run(self) -> anyhow::Result<()> {
         let (wals, id) = (self.lake.wals()?, self.id);
-        if self.undo {
+        let outcome = if self.undo {
             wals.readmit(id)?;
-            return print(&format!(
-                "{id} is listed again. Start its ingester, then resubmit the delete tasks that ran while it was retired."
-            ));
-        }
-        wals.retire(id)?;
-        print(&format!("{id} is retired. Its rows that were neither committed nor mirrored are not in the lake."))
+            "is listed again. Start its ingester, then resubmit the delete tasks that ran while it was retired."
+        } else {
+            wals.retire(id)?;
+            "is retired. Its rows that were neither committed nor mirrored are not in the lake."
+        };
+        self.output.report(&json!({"id": id.to_string(), "retired": !self.undo}), |_| format!("{id} {outcome}"))
     }
 }
 
@@ -88,6 +92,9 @@ impl RetireWal {
 pub struct MoveCatalog {
     #[command(flatten)]
     lake: LakeFlags,
+
+    #[command(flatten)]
+    output: OutputFlags,
 }
 
 impl MoveCatalog {
@@ -95,6 +102,7 @@ impl MoveCatalog {
         let options = self.lake.place.options(&self.lake.lake)?;
         let Some(to) = &options.catalog else { anyhow::bail!("give --lake-catalog, the empty database to move to") };
         engine::move_catalog(&options, to)?;
-        print("The catalog is moved. Start needled with this --lake-catalog, and the same --data-dir.")
+        let moved = "The catalog is moved. Start needled with this --lake-catalog, and the same --data-dir.";
+        self.output.report(&json!({"moved": true}), |_| moved.into())
     }
 }
