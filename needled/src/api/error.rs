@@ -4,6 +4,7 @@ use formats::file::Identity;
 use http::StatusCode;
 use needle::{Error, StaleFile};
 use serde_json::{Value, json};
+use tokio::task::JoinError;
 
 use crate::listen::{BodyError, Denial, Refusal};
 use crate::render::RenderError;
@@ -59,6 +60,7 @@ pub enum ApiError {
 impl ApiError {
     pub const BUSY: Self = ApiError::Overloaded("--max-inflight-bytes");
     pub const TIMED_OUT: Self = ApiError::Overloaded("--timeout-secs");
+    pub const NO_SUCH_INDEX: Self = ApiError::NotFound("no such index; /v1/indexes lists them");
 
     pub fn internal(detail: impl ToString) -> Self {
         ApiError::Internal(detail.to_string())
@@ -122,6 +124,24 @@ impl From<Error> for ApiError {
             Error::Stopped => Self::TIMED_OUT,
             other => Self::internal(other),
         }
+    }
+}
+
+#[cfg(feature = "lake")]
+impl From<lake::engine::Error> for ApiError {
+    fn from(error: lake::engine::Error) -> Self {
+        use lake::engine::Error::{NotFound, Unavailable};
+        match error {
+            NotFound(_) => Self::NO_SUCH_INDEX,
+            Unavailable(_) => Self::Unreachable("the lake's catalog or storage is unavailable".into()),
+            other => Self::internal(other),
+        }
+    }
+}
+
+impl From<JoinError> for ApiError {
+    fn from(error: JoinError) -> Self {
+        Self::internal(error)
     }
 }
 

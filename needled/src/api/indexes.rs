@@ -9,6 +9,8 @@ use http::request::Parts;
 use lake::engine::{self, Lake, Tenant, View};
 use needle::{Answer, Control, Explanation, Snapshot, Stats};
 use serde_json::Value;
+#[cfg(feature = "lake")]
+use tokio::task::spawn_blocking;
 
 use super::error::ApiError;
 #[cfg(feature = "lake")]
@@ -16,8 +18,6 @@ use crate::auth::Authenticator;
 use crate::listen::{PageGuard, Tokens};
 use crate::render::Lookup;
 use crate::serve::Served;
-
-const NO_SUCH_INDEX: ApiError = ApiError::NotFound("no such index; /v1/indexes lists them");
 
 /// The indexes, and what guards them.
 pub enum Indexes {
@@ -73,7 +73,7 @@ impl Indexes {
             #[cfg(feature = "lake")]
             Indexes::Lake(lake, _) => {
                 let lake = lake.clone();
-                blocking(move || lake.check_catalog()).await
+                Ok(spawn_blocking(move || lake.check_catalog()).await??)
             }
         }
     }
@@ -85,7 +85,7 @@ impl Visible<'_> {
         match self {
             Visible::Listed(indexes) => {
                 let index = indexes.iter().find(|index| name.is_none_or(|name| index.name() == name));
-                index.map(|index| Version::Listed(index.clone(), index.snapshot())).ok_or(NO_SUCH_INDEX)
+                index.map(|index| Version::Listed(index.clone(), index.snapshot())).ok_or(ApiError::NO_SUCH_INDEX)
             }
             #[cfg(feature = "lake")]
             Visible::Lake(lake, tenant) => {
@@ -95,7 +95,7 @@ impl Visible<'_> {
                     return Ok(known(view));
                 }
                 let (lake, tenant, name) = (Lake::clone(lake), tenant.clone(), name.to_owned());
-                blocking(move || lake.view(&tenant, &name)).await.map(known)
+                Ok(known(spawn_blocking(move || lake.view(&tenant, &name)).await??))
             }
         }
     }
@@ -107,7 +107,7 @@ impl Visible<'_> {
             #[cfg(feature = "lake")]
             Visible::Lake(lake, tenant) => {
                 let (lake, tenant) = (Lake::clone(lake), tenant.clone());
-                blocking(move || describe_tables(&lake, &tenant)).await
+                Ok(spawn_blocking(move || describe_tables(&lake, &tenant)).await??)
             }
         }
     }
@@ -127,15 +127,6 @@ fn describe_tables(lake: &Lake, tenant: &Tenant) -> engine::Result<Vec<Value>> {
         items.push(item);
     }
     Ok(items)
-}
-
-#[cfg(feature = "lake")]
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> engine::Result<T> + Send + 'static) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?.map_err(|error| match error {
-        engine::Error::NotFound(_) => NO_SUCH_INDEX,
-        engine::Error::Unavailable(_) => ApiError::Unreachable("the lake's catalog or storage is unavailable".into()),
-        error => ApiError::internal(error),
-    })
 }
 
 impl Version {
@@ -170,7 +161,7 @@ impl Version {
         match self {
             Version::Listed(_, snapshot) => Ok(snapshot.stats()),
             #[cfg(feature = "lake")]
-            Version::Table(view) => blocking(move || Ok(view.stats()?)).await,
+            Version::Table(view) => Ok(spawn_blocking(move || view.stats().map_err(engine::Error::from)).await??),
         }
     }
 

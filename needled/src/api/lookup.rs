@@ -131,7 +131,7 @@ impl Runner {
             work(&control)
         });
         let joined = tokio::time::timeout_at((started + self.flags.timeout).into(), task).await;
-        joined.map_err(|_| ApiError::TIMED_OUT)?.map_err(ApiError::internal)?
+        joined.map_err(|_| ApiError::TIMED_OUT)??
     }
 }
 

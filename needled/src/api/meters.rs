@@ -8,7 +8,7 @@ use needle::IoStats;
 use prometheus::{Counter, Histogram, IntCounter, IntCounterVec};
 
 use super::error::CODES;
-use super::route::Route;
+use super::route::{Guarded, Route};
 use crate::metrics::Metrics;
 
 pub struct Meters {
@@ -43,10 +43,10 @@ impl Meters {
         let meters = Meters {
             requests: metrics.counters("needled_requests_total", "Requests answered.", &["route", "status"]),
             errors,
-            routes: Route::ALL.map(|route| RouteMeters {
+            routes: Route::ALL.map(|(_, label)| RouteMeters {
                 succeeded: OnceLock::new(),
-                seconds: seconds.with_label_values(&[route.label()]),
-                latency: latency.with_label_values(&[route.label()]),
+                seconds: seconds.with_label_values(&[label]),
+                latency: latency.with_label_values(&[label]),
             }),
             rows: metrics.counter("needled_rows_returned_total", "Rows in responses."),
             bytes_ranged: metrics.counter("needled_bytes_ranged_total", "Bytes read from data files."),
@@ -57,7 +57,7 @@ impl Meters {
             retried: metrics.counter("needled_lookups_retried_total", "Lookups run again on a newer index."),
         };
         // A family with no series yet would be missing from the first scrape.
-        meters.succeeded(Route::Query);
+        meters.succeeded(Route::Guarded(Guarded::Query));
         meters
     }
 
@@ -66,7 +66,7 @@ impl Meters {
             StatusCode::OK => self.succeeded(route).inc(),
             _ => self.requests.with_label_values(&[route.label(), status.as_str()]).inc(),
         }
-        let route = &self.routes[route as usize];
+        let route = &self.routes[route.number()];
         route.seconds.inc_by(time.as_secs_f64());
         route.latency.observe(time.as_secs_f64());
     }
@@ -84,6 +84,6 @@ impl Meters {
     }
 
     fn succeeded(&self, route: Route) -> &IntCounter {
-        self.routes[route as usize].succeeded.get_or_init(|| self.requests.with_label_values(&[route.label(), "200"]))
+        self.routes[route.number()].succeeded.get_or_init(|| self.requests.with_label_values(&[route.label(), "200"]))
     }
 }

@@ -15,7 +15,7 @@ use http::header::{ACCEPT, ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use http_body_util::Full;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use serde::Serialize;
 use serde_json::json;
 
@@ -33,11 +33,13 @@ use indexes::{Version, Visible};
 use lookup::Runner;
 use meters::Meters;
 use params::Params;
-use route::Route;
+use route::{Guarded, Open, Route};
 
 const JSON: &str = "application/json";
 const ARROW: &str = "application/vnd.apache.arrow.stream";
 const MAX_BATCH_BYTES: usize = 8 << 20;
+const NO_SUCH_PATH: ApiError =
+    ApiError::NotFound("no such path; /ui is the console, and /openapi.yaml lists the routes");
 
 type Response = http::Response<Full<Bytes>>;
 
@@ -62,48 +64,61 @@ impl LookupApi {
     /// Answers a request that came to another port as if it were for `/v1/{name}`.
     #[cfg(feature = "lake")]
     pub async fn relay(&self, name: &str, head: Parts) -> Response {
-        let (route, started) = (Route::of(&format!("/v1/{name}")), Instant::now());
-        self.finish(route, self.answer(route, head, None, started).await, started)
+        self.answer(Route::of(&format!("/v1/{name}")), Request::from_parts(head, http_body_util::Empty::<Bytes>::new()))
+            .await
     }
 
-    async fn answer(
+    /// Checks come in the order that `HTTP.md` promises: the path, the method, the credentials, the parameters.
+    async fn answer(&self, route: Route, request: Request<impl Body<Data = Bytes> + Unpin>) -> Response {
+        let ((head, body), started) = (request.into_parts(), Instant::now());
+        let outcome = match route {
+            _ if route != Route::Open(Open::Other) && head.method != route.method() => Err(ApiError::MethodNotAllowed),
+            Route::Open(route) => self.answer_anyone(route, &head).await,
+            Route::Guarded(route) => self.answer_caller(route, &head, body, started).await,
+        };
+        self.finish(route, outcome, started)
+    }
+
+    async fn answer_anyone(&self, route: Open, head: &Parts) -> Result<Response, ApiError> {
+        match route {
+            Open::Health => json(&json!({"ok": true})),
+            Open::Ready => self.indexes.check_ready().await.and_then(|()| json(&json!({"ok": true}))),
+            Open::Metrics => exposition(self.metrics.counters_text()),
+            Open::Other => console::LOOKUP.page(head).ok_or(NO_SUCH_PATH),
+        }
+    }
+
+    async fn answer_caller(
         &self,
-        route: Route,
-        head: Parts,
-        body: Option<Incoming>,
+        route: Guarded,
+        head: &Parts,
+        body: impl Body<Data = Bytes> + Unpin,
         started: Instant,
     ) -> Result<Response, ApiError> {
-        if route != Route::Unknown && head.method != route.method() {
-            return Err(ApiError::MethodNotAllowed);
-        }
-        let (params, visible) = (|| Params::from_query(head.uri.query()), || self.indexes.visible_to(&head));
+        let visible = self.indexes.visible_to(head).await?;
+        let params = || Params::from_query(head.uri.query());
         match route {
-            Route::Query => {
-                let (index, lookup) = resolve(&visible().await?, &params(), false, &head.headers).await?;
+            Guarded::Query => {
+                let (index, lookup) = resolve(&visible, &params(), false, &head.headers).await?;
                 self.rows(index, lookup, started).await
             }
-            Route::Batch => {
+            Guarded::Batch => {
                 // The body's bytes leave the budget before the lookup draws on it.
                 let (index, lookup) = {
-                    let visible = visible().await?;
-                    let body = self.bodies.read(body.ok_or(ApiError::MethodNotAllowed)?, MAX_BATCH_BYTES).await?;
+                    let body = self.bodies.read(body, MAX_BATCH_BYTES).await?;
                     let mut params = params();
                     params.add_json(&body)?;
                     resolve(&visible, &params, true, &head.headers).await?
                 };
                 self.rows(index, lookup, Instant::now()).await
             }
-            Route::Explain => {
-                let (index, lookup) = resolve(&visible().await?, &params(), false, &head.headers).await?;
+            Guarded::Explain => {
+                let (index, lookup) = resolve(&visible, &params(), false, &head.headers).await?;
                 Ok(respond(JSON, self.runner.explain(index, lookup, started).await?))
             }
-            Route::Stats => json(&visible().await?.current(params().index()?.as_deref()).await?.stats().await?),
-            Route::Indexes => json(&json!({"indexes": visible().await?.describe().await?})),
-            Route::DebugMetrics => visible().await.and_then(|_| exposition(self.metrics.debug_text())),
-            Route::Health => json(&json!({"ok": true})),
-            Route::Ready => self.indexes.check_ready().await.and_then(|()| json(&json!({"ok": true}))),
-            Route::Metrics => exposition(self.metrics.counters_text()),
-            Route::Unknown => console::LOOKUP.page(&head).ok_or(ApiError::NotFound("no such path")),
+            Guarded::Stats => json(&visible.current(params().index()?.as_deref()).await?.stats().await?),
+            Guarded::Indexes => json(&json!({"indexes": visible.describe().await?})),
+            Guarded::DebugMetrics => exposition(self.metrics.debug_text()),
         }
     }
 
@@ -147,9 +162,8 @@ impl Handler for LookupApi {
         Route::of(request.uri().path())
     }
 
-    async fn handle(&self, route: Route, request: Request<Incoming>) -> Response {
-        let ((head, body), started) = (request.into_parts(), Instant::now());
-        self.finish(route, self.answer(route, head, Some(body), started).await, started)
+    fn handle(&self, route: Route, request: Request<Incoming>) -> impl Future<Output = Response> + Send {
+        self.answer(route, request)
     }
 
     fn refuse(&self, route: Route, refusal: Refusal) -> Response {

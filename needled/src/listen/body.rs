@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use needle::{Budget, Reservation};
 use prometheus::IntCounter;
 use tokio::time::{Instant, timeout_at};
@@ -57,7 +57,7 @@ impl BodyReader {
     }
 
     /// Reads a body of at most `max_bytes`. Only bytes that have arrived are reserved, never a claimed length.
-    pub async fn read(&self, body: Incoming, max_bytes: usize) -> Result<Bytes, BodyError> {
+    pub async fn read(&self, body: impl Body<Data = Bytes> + Unpin, max_bytes: usize) -> Result<Bytes, BodyError> {
         let reservation = self.budget.reserve(0).map_err(|_| BodyError::Busy)?;
         // gRPC and chunked bodies claim no length.
         let claimed = body.size_hint().upper().map_or(max_bytes, |claimed| claimed as usize);
@@ -77,13 +77,13 @@ impl BodyReader {
 
     /// Reads a body of at most `max_bytes`, and keeps none of it.
     #[cfg(feature = "lake")]
-    pub async fn skip(&self, body: Incoming, max_bytes: usize) -> Result<(), BodyError> {
+    pub async fn skip(&self, body: impl Body<Data = Bytes> + Unpin, max_bytes: usize) -> Result<(), BodyError> {
         self.receive(body, max_bytes, |_| Ok(())).await
     }
 
     async fn receive(
         &self,
-        mut body: Incoming,
+        mut body: impl Body<Data = Bytes> + Unpin,
         max_bytes: usize,
         mut take: impl FnMut(&[u8]) -> Result<(), BodyError>,
     ) -> Result<(), BodyError> {
