@@ -1,5 +1,7 @@
 //! Changing an index: refresh, compact, forget, and verify.
 
+mod add;
+mod columns;
 mod compact;
 mod forget;
 mod refresh;

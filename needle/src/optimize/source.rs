@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::metadata::CommonMetadata;
 use crate::origin::{Columns, ListedFile, Listing};
-use crate::scan::{ParquetFile, is_parquet};
+use crate::scan::ParquetFile;
 use crate::store::Location;
 use crate::{Error, Progress, Result};
 
@@ -54,7 +54,8 @@ impl Source {
         let mut empty_schemas = Vec::new();
         progress.begin("reading footers", listing.files.len() as u64);
         for listed in listing.files.chunks(OPEN_FILES) {
-            let opened: Vec<_> = listed.par_iter().map(|file| open(&root, file)).collect::<Result<_>>()?;
+            let open = |file: &ListedFile| ParquetFile::open_if_parquet(&root.join(&file.path)?, &file.identity);
+            let opened = listed.par_iter().map(open).collect::<Result<Vec<_>>>().map_err(changed)?;
             progress.advance(listed.len() as u64);
             for (listed, opened) in listed.iter().zip(opened) {
                 let Some(opened) = opened else {
@@ -137,14 +138,6 @@ impl Source {
             }
         }))
     }
-}
-
-/// `None` if the file neither is Parquet nor is named so.
-fn open(root: &Location, file: &ListedFile) -> Result<Option<ParquetFile>> {
-    let location = root.join(&file.path)?;
-    let parquet = file.path.to_ascii_lowercase().ends_with(".parquet")
-        || is_parquet(&location, &file.identity).map_err(changed)?;
-    parquet.then(|| ParquetFile::open(&location, &file.identity).map_err(changed)).transpose()
 }
 
 /// There is no index here to bring up to date, so a stale file needs another remedy.

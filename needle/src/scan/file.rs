@@ -53,6 +53,15 @@ pub struct ParquetFile {
 }
 
 impl ParquetFile {
+    /// As [`Self::open`], but `None` for a file that neither starts like Parquet nor is named so.
+    pub(crate) fn open_if_parquet(location: &Location, identity: &Identity) -> Result<Option<Self>> {
+        let named_so = || location.name().to_ascii_lowercase().ends_with(".parquet");
+        match ParquetFile::open(location, identity) {
+            Err(Error::Unreadable { .. }) if !named_so() && !is_parquet(location, identity)? => Ok(None),
+            file => file.map(Some),
+        }
+    }
+
     /// Reads and checks the footer. This and every later read fail with [`Error::Stale`] on another version.
     pub fn open(location: &Location, identity: &Identity) -> Result<Self> {
         let path: Arc<str> = location.to_string().into();

@@ -4,17 +4,14 @@
 //! index: on a schedule, and early when a request meets a stale file.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc::Receiver};
 use std::time::{Duration, Instant};
 
-use needle::origin::{Checkpoint, ListedFile, Listing, Origin, OriginSpec};
-use needle::{Error, Indexer, RefreshOptions, RefreshReport, Settings, Silent};
+use needle::{Error, RefreshReport};
 use prometheus::IntCounter;
-use roaring::RoaringTreemap;
 
 use super::Served;
-use crate::cli::Bars;
+use super::follower::Follower;
 use crate::metrics::Metrics;
 use crate::text::printable;
 
@@ -39,61 +36,6 @@ impl KeeperMeters {
             failures: metrics
                 .counter("needled_index_failures_total", "Refreshes, reloads and compactions that failed."),
         }
-    }
-}
-
-type OpenOrigin = Box<dyn Fn(OriginSpec) -> needle::Result<Box<dyn Origin>> + Send>;
-
-/// What it takes to refresh an index.
-pub struct Follower {
-    indexer: Indexer,
-    origin: TimedOrigin,
-    open: OpenOrigin,
-    settings: Settings,
-    options: RefreshOptions,
-}
-
-impl Follower {
-    pub fn new(
-        indexer: Indexer,
-        origin: Box<dyn Origin>,
-        open: OpenOrigin,
-        settings: Settings,
-        options: RefreshOptions,
-    ) -> Self {
-        Follower { indexer, origin: TimedOrigin { origin, listing_ns: AtomicU64::new(0) }, open, settings, options }
-    }
-
-    /// The refresh before serving. It waits its turn behind another writer, such as a replica that started with us.
-    pub fn first_refresh(&mut self) -> needle::Result<RefreshReport> {
-        loop {
-            match self.indexer.refresh(&self.origin, &self.settings, &self.options, &Bars::default()) {
-                Err(Error::Conflict(index)) => tracing::info!("waiting for another writer of {}", printable(&index)),
-                outcome => {
-                    // From here on the index's own settings and origin hold, so no other writer's change is undone.
-                    (self.settings, self.options.same_origin) = (Settings::default(), true);
-                    return outcome;
-                }
-            }
-            std::thread::sleep(Duration::from_secs(1));
-        }
-    }
-
-    /// A later refresh. If another writer has pointed the index at other files, those are followed from now on.
-    fn refresh(&mut self) -> needle::Result<RefreshReport> {
-        let outcome = self.indexer.refresh(&self.origin, &self.settings, &self.options, &Silent);
-        let Err(Error::Conflict(index)) = &outcome else { return outcome };
-        let spec = self.indexer.origin()?;
-        if spec == self.origin.spec() {
-            return outcome;
-        }
-        // The daemon's secrets are for the catalog that it was started with.
-        if spec.is_table() || self.origin.spec().is_table() {
-            return Err(Error::Settings(format!("{index} was pointed at other data; restart the daemon to follow it")));
-        }
-        tracing::info!("{} was pointed at other data; following that", printable(index));
-        self.origin.origin = (self.open)(spec)?;
-        self.indexer.refresh(&self.origin, &self.settings, &self.options, &Silent)
     }
 }
 
@@ -135,7 +77,7 @@ impl Keeper {
             if self.served.index.location().as_local().is_some() { LOCAL_RELOAD } else { self.refresh_every };
         let mut last = Instant::now();
         loop {
-            let listing = self.follower.as_ref().map(|follower| follower.origin.listing_time());
+            let listing = self.follower.as_ref().map(Follower::listing_time);
             let due = last + listing.map_or(reload_every, |listing| pause(self.refresh_every, listing));
             let wait = reload_every.min(due.saturating_duration_since(Instant::now()));
             if self.nudges.recv_timeout(wait).is_ok() {
@@ -227,39 +169,6 @@ fn guarded<T>(served: &Served, work: impl FnOnce() -> needle::Result<T>) -> need
 /// The time between refreshes: long enough that listing takes at most a tenth of the time.
 fn pause(refresh_every: Duration, listing: Duration) -> Duration {
     refresh_every.max(listing * 9)
-}
-
-/// An origin that remembers how long its last good listing took.
-struct TimedOrigin {
-    origin: Box<dyn Origin>,
-    listing_ns: AtomicU64,
-}
-
-impl TimedOrigin {
-    fn listing_time(&self) -> Duration {
-        Duration::from_nanos(self.listing_ns.load(Relaxed))
-    }
-}
-
-impl Origin for TimedOrigin {
-    fn spec(&self) -> OriginSpec {
-        self.origin.spec()
-    }
-
-    fn list(&self, previous: Option<&Checkpoint>) -> needle::Result<Option<Listing>> {
-        let began = Instant::now();
-        let listing = self.origin.list(previous)?;
-        self.listing_ns.store(began.elapsed().as_nanos() as u64, Relaxed);
-        Ok(listing)
-    }
-
-    fn list_anew(&self, previous: &Checkpoint) -> needle::Result<Option<Listing>> {
-        self.origin.list_anew(previous)
-    }
-
-    fn deleted_rows(&self, file: &ListedFile) -> needle::Result<RoaringTreemap> {
-        self.origin.deleted_rows(file)
-    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "lake")]
 pub mod cluster;
+mod follower;
 mod keeper;
 #[cfg(feature = "lake")]
 mod lake;
@@ -26,7 +27,8 @@ use crate::flags;
 use crate::listen::{Endpoint, ListenFlags, Server, TokenFlags, Tokens};
 use crate::metrics::Metrics;
 use crate::source::{ColumnFlags, SourceFlags};
-use keeper::{Follower, Keeper, KeeperMeters};
+use follower::Follower;
+use keeper::{Keeper, KeeperMeters};
 
 const EXAMPLES: &str = "\
 Examples:
