@@ -67,6 +67,17 @@ fn the_token_guards_all_but_health_readiness_and_counters() {
 }
 
 #[test]
+fn a_lakes_credentials_are_not_ignored_in_silence_on_a_plain_index() {
+    let mut scratch = Scratch::listens();
+    for flags in ["--query-token s3cret", "--oidc-issuer http://127.0.0.1:1 --oidc-audience a", "--commit-secs 1"] {
+        let message = scratch.fail(&format!("daemon --index idx --bind 127.0.0.1:0 {flags}"));
+        assert!(message.contains(flags.split(' ').next().unwrap()) && !message.contains("s3cret"), "{message}");
+    }
+    scratch.env = vec![("NEEDLE_QUERY_TOKEN", "s3cret".into())];
+    assert_mentions(&scratch.serve("").process.log(), &["NEEDLE_QUERY_TOKEN", "NEEDLED_TOKEN"]);
+}
+
+#[test]
 fn a_token_file_may_be_saved_by_any_editor() {
     let scratch = Scratch::listens();
     let utf16 = "\u{feff}s3cret\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();

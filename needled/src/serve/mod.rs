@@ -7,6 +7,8 @@ mod keeper;
 #[cfg(feature = "lake")]
 mod lake;
 #[cfg(feature = "lake")]
+mod lake_only;
+#[cfg(feature = "lake")]
 pub mod maintenance;
 #[cfg(feature = "lake")]
 mod memory;
@@ -43,6 +45,10 @@ Examples:
 #[command(name = "needled", version, after_help = EXAMPLES)]
 #[command(group = ArgGroup::new("served").args(["index", "lake"]).required(true))]
 pub struct Daemon {
+    #[cfg(feature = "lake")]
+    #[command(flatten)]
+    _lake_only: lake_only::LakeOnly,
+
     /// The index to serve, a folder or an object-store URL; repeat as NAME=PATH to serve several
     #[arg(long, env = "NEEDLE_INDEX", value_name = "[NAME=]PATH", value_parser = named_index)]
     index: Vec<NamedIndex>,
@@ -155,6 +161,9 @@ impl Daemon {
         let mut signals = Signals::catch()?;
         let metrics = Metrics::default();
         let token = Tokens::of(self.token.load()?);
+        if token.is_none() && std::env::var_os("NEEDLE_QUERY_TOKEN").is_some() {
+            tracing::warn!("NEEDLE_QUERY_TOKEN guards only a lake; to guard this port, give it {}", TokenFlags::NAMES);
+        }
         let server = Server::new(self.listen.clone(), &metrics)?;
         let missing_credentials = token.is_none().then_some(TokenFlags::NAMES);
         let bound =
