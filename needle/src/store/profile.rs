@@ -100,7 +100,7 @@ impl Profile {
 fn section(text: &str, name: &str) -> Option<Options> {
     let mut settings: Option<Vec<_>> = None;
     let (mut inside, mut parent_indent) = (false, None);
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in text.trim_start_matches('\u{feff}').split(['\r', '\n']) {
         let indent = line.len() - line.trim_start().len();
         let line = line.trim();
         if let Some((header, _)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
@@ -117,7 +117,7 @@ fn section(text: &str, name: &str) -> Option<Options> {
         {
             parent_indent = value.is_empty().then_some(indent);
             let value = [" #", " ;"].iter().fold(value, |value, mark| value.split(mark).next().unwrap_or(value));
-            settings.get_or_insert_default().push((key.trim().to_owned(), value.to_owned()));
+            settings.get_or_insert_default().push((key.trim().to_owned(), value.trim().trim_matches('"').to_owned()));
         }
     }
     settings.map(normalize)
@@ -164,6 +164,8 @@ mod tests {
             ("plain", "[work]\nregion=eu\n", Some("eu")),
             ("config file", "[default]\nregion = us\n[profile work]\nregion = eu", Some("eu")),
             ("from Windows", "\u{feff}[ work ]\r\n\r\nRegion = eu\r\n", Some("eu")),
+            ("lone CR", "[work]\rregion = eu\r", Some("eu")),
+            ("quoted", "[work]\nregion = \"eu\"", Some("eu")),
             ("comments", "[work] # mine\nregion = eu # near\n# region = us\n; region = us", Some("eu")),
             ("indented", "[work]\n  output = json\n  region = eu", Some("eu")),
             ("nested", "[work]\ns3 =\n  region = us\nregion = eu\nsts =\n  region = us", Some("eu")),
