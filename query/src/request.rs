@@ -123,9 +123,14 @@ impl Request {
     }
 
     /// The request that these keys make.
-    pub fn from_fields(fields: Map<String, Value>) -> Result<Self> {
+    pub fn from_fields(mut fields: Map<String, Value>) -> Result<Self> {
         if let Some(limits) = fields.get("limits") {
             check_limits(limits)?;
+        }
+        for choice in ["format", "row_format", "priority"] {
+            if let Some(Value::String(word)) = fields.get_mut(choice) {
+                word.make_ascii_lowercase();
+            }
         }
         let request: Request = serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| {
             let key = if error.path().iter().len() == 0 { "the body".into() } else { error.path().to_string() };

@@ -15,9 +15,9 @@ mod tasks;
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -113,7 +113,10 @@ impl QueryPort {
             return Err(QueryError::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"));
         }
         let body = match head.method {
-            Method::POST | Method::PUT if route.is_known() => self.bodies.read(body, MAX_BODY_BYTES).await?,
+            Method::POST | Method::PUT if route.is_known() => {
+                check_encoding(&head.headers)?;
+                self.bodies.read(body, MAX_BODY_BYTES).await?
+            }
             _ => Bytes::new(),
         };
         (route.answer)(self, Call { caller, head, body, route, arrived }).await
@@ -143,6 +146,15 @@ impl Handler for QueryPort {
     fn refuse(&self, route: Route, refusal: Refusal) -> Response {
         self.finish(route, Err(refusal.into()), Instant::now())
     }
+}
+
+fn check_encoding(headers: &HeaderMap) -> Result<(), QueryError> {
+    let is_plain =
+        |encoding: &HeaderValue| encoding.is_empty() || encoding.as_bytes().eq_ignore_ascii_case(b"identity");
+    if headers.get_all(CONTENT_ENCODING).iter().all(is_plain) {
+        return Ok(());
+    }
+    Err(QueryError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this listener takes no Content-Encoding; send plain JSON"))
 }
 
 /// Runs what reaches the catalog or a store, off the port's threads.

@@ -8,8 +8,8 @@ use super::{Call, QueryError, QueryPort, Response, console, health, jaeger, jobs
 
 /// The first that matches a path answers it.
 static ROUTES: &[Path] = &[
-    route("/healthz", "GET", |port, call| Box::pin(health::alive(port, call))).open(),
-    route("/readyz", "GET", |port, call| Box::pin(health::ready(port, call))).open(),
+    route("/healthz", "GET, HEAD", |port, call| Box::pin(health::alive(port, call))).open(),
+    route("/readyz", "GET, HEAD", |port, call| Box::pin(health::ready(port, call))).open(),
     route("/metrics", "GET", |port, call| Box::pin(health::metrics(port, call))).open(),
     route("/api/v1/sql", "POST", |port, call| Box::pin(peers::anywhere(port, call))),
     route("/api/v1/sql/local", "POST", |port, call| Box::pin(sql::local(port, call))),
