@@ -18,8 +18,8 @@ use crate::meters::Meters;
 use crate::scan::{Cost, Scanner, Slice};
 use crate::threads::Threads;
 use crate::{
-    Breaker, CacheKey, Error, Finished, Limits, LimitsAsked, Placement, PoolReport, Priority, Result, Session,
-    Settings, Share, Stop,
+    Breaker, CacheKey, Finished, Limits, LimitsAsked, Placement, PoolReport, Priority, Result, Session, Settings,
+    Share, Stop,
 };
 
 /// What a read that has no estimate asks of the admission budget.
@@ -152,7 +152,7 @@ impl Engine {
         async move {
             // The whole guard moves in, not just its field.
             let stop = stop;
-            let outcome = stop.0.within(running).await.and_then(|joined| joined.map_err(Error::internal)?);
+            let outcome = stop.0.within(running).await.and_then(|joined| joined?);
             outcome.inspect_err(|error| engine.0.meters.count(error))
         }
     }

@@ -155,7 +155,18 @@ impl From<DataFusionError> for Error {
                 ParserError::TokenizerError(message) | ParserError::ParserError(message) => invalid(message),
                 ParserError::RecursionLimitExceeded => invalid(&"the statement is nested too deeply"),
             },
-            DataFusionError::NotImplemented(what) => invalid(&format!("not supported: {what}")),
+            DataFusionError::NotImplemented(what) => invalid(&format!("not supported: {}", unsupported(what))),
+            // A column of a `CASE` or a union gets its type only in this step, so a call may not fit until then.
+            DataFusionError::Internal(message) if matches!(&error, DataFusionError::Context(step, _) if step == "type_coercion") => {
+                invalid(&format!("an argument has the wrong type: {message}"))
+            }
+            // What comes before this is a line for each signature, headed "Internal error".
+            DataFusionError::Plan(message)
+                if message.starts_with("Internal error")
+                    && let Some(start) = message.find("No function matches") =>
+            {
+                invalid(&&message[start..])
+            }
             // DataFusion reports a failure to make a spill file this way, with its path.
             DataFusionError::Execution(message) if message.contains("Failed to create partition file") => {
                 Error::internal(message)
@@ -183,6 +194,17 @@ impl From<DataFusionError> for Error {
     }
 }
 
+/// Says what to write instead, where DataFusion would print its own structures or nothing.
+fn unsupported(what: &str) -> &str {
+    match what.strip_prefix("Physical plan does not support logical expression ").and_then(|it| it.split('(').next()) {
+        Some("WindowFunction") => "a window function in this place; use QUALIFY, or select it in a subquery",
+        Some("AggregateFunction") => "an aggregate in this place; select it in a subquery",
+        Some("Exists" | "InSubquery" | "ScalarSubquery") => "this subquery in this place; write it as a join",
+        _ if what.starts_with("Operator ->") => "-> and ->>; use attr_get(column, 'key')",
+        _ => what,
+    }
+}
+
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
         DataFusionError::from(error).into()
@@ -207,6 +229,13 @@ impl From<&lake::engine::Error> for Error {
 impl From<lake::engine::Error> for Error {
     fn from(error: lake::engine::Error) -> Self {
         (&error).into()
+    }
+}
+
+/// A task that panicked.
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Error::internal(error)
     }
 }
 

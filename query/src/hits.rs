@@ -6,7 +6,7 @@ use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
 use lake::engine::threads::STACK_BYTES;
 
-use crate::{Error, Result, Statement, functions, guard, mend, standalone_state};
+use crate::{Error, Result, Statement, functions, guard, mend, scan, standalone_state};
 
 /// Runs one read-only statement in which `rows` are the table `hits`. It blocks.
 pub fn query_hits(rows: RecordBatch, sql: &str) -> Result<RecordBatch> {
@@ -21,8 +21,8 @@ async fn run(rows: RecordBatch, sql: String) -> Result<RecordBatch> {
     let session = SessionContext::new_with_state(standalone_state());
     session.register_batch("hits", rows)?;
     let state = session.state();
-    let plan = guard::bound_plan(state.statement_to_plan(statement.into_inner()).await?)?;
+    let plan = guard::bound_plan(mend::without_cast_names(state.statement_to_plan(statement.into_inner()).await?)?)?;
     let plan = mend::plan(functions::bind(plan, &|_| None)?)?;
-    let plan = state.create_physical_plan(&plan).await?;
+    let plan = scan::plan(&state, &plan).await?;
     Ok(concat_batches(&plan.schema(), &collect(plan.clone(), state.task_ctx()).await?)?)
 }

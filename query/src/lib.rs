@@ -46,6 +46,6 @@ pub use request::{Format, Limits, LimitsAsked, Priority, Request, RowFormat};
 pub use session::Session;
 pub use settings::{Settings, total_memory};
 pub use sql::{Call, Finished, Records, Reply, ReplyBody};
-pub use state::standalone_state;
-pub use statement::{Statement, parse_expression};
+use state::standalone_state;
+use statement::{Statement, parse_expression};
 pub use stop::Stop;

@@ -37,7 +37,7 @@ impl Pins {
             return Err(Error::invalid("pin: `empty` means no snapshot, so it cannot go with `snapshot_id`"));
         }
         let (lake, tenant, wanted) = (self.lake.clone(), tenant.clone(), pin.clone());
-        match tokio::task::spawn_blocking(move || lake.pinned_view(&tenant, &wanted)).await.map_err(Error::internal)? {
+        match tokio::task::spawn_blocking(move || lake.pinned_view(&tenant, &wanted)).await? {
             Ok(view) => {
                 self.pinned.inc();
                 Ok(view)

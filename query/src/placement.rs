@@ -9,7 +9,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use lake::engine::{Tenant, View};
 use serde_json::Value;
 
-use crate::scan::Cost;
 use crate::{Result, Session};
 
 /// One request's departures from reading the current tables in this process.
@@ -26,7 +25,6 @@ pub trait Placement: Send + Sync {
         _session: &Session,
         _logical: &LogicalPlan,
         _local: &Arc<dyn ExecutionPlan>,
-        _cost: &Cost,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         Ok(None)
     }

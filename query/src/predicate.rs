@@ -51,7 +51,8 @@ impl Predicate {
         let read = expr.column_refs().into_iter().map(|column| schema.index_of(&column.name));
         let columns = Arc::new(schema.project(&read.collect::<Result<Vec<_>, _>>()?)?);
         let sieve = Sieve::new(&expr, schema, &mapping.key_fields);
-        Ok(Predicate { test: state.create_physical_expr(expr, &DFSchema::try_from(columns.clone())?)?, columns, sieve })
+        let test = state.create_physical_expr(mend::guarded(expr, &all)?, &DFSchema::try_from(columns.clone())?)?;
+        Ok(Predicate { test, columns, sieve })
     }
 
     fn evaluate(&self, rows: &RecordBatch) -> Result<BooleanArray> {

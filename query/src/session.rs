@@ -13,7 +13,7 @@ use lake::engine::{Tenant, View};
 use parking_lot::Mutex;
 
 use crate::scan::{self, LakeTable, Scans};
-use crate::{Engine, Error, Limits, Placement, Result, Stop, Work, guard};
+use crate::{Engine, Limits, Placement, Result, Stop, Work, guard};
 
 /// What [`Engine::run`] hands its task. Clones share it.
 #[derive(Clone)]
@@ -114,7 +114,7 @@ impl Session {
             return Ok(view);
         }
         let (lake, tenant, index) = (lake.clone(), tenant.clone(), index.to_owned());
-        Ok(tokio::task::spawn_blocking(move || lake.view(&tenant, &index)).await.map_err(Error::internal)??)
+        Ok(tokio::task::spawn_blocking(move || lake.view(&tenant, &index)).await??)
     }
 
     /// A plan that reads all of an index.

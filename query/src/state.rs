@@ -23,8 +23,8 @@ pub(crate) fn base_state(runtime: Arc<RuntimeEnv>) -> SessionState {
         let merge = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *merge = fair.min(*merge);
     }
-    let mut builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    mend::functions(&mut builder);
+    let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+    let mut builder = mend::configure(builder);
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.extend(functions::all());
     guard::bound_functions(scalars);

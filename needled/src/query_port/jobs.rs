@@ -69,7 +69,7 @@ pub async fn result(port: &QueryPort, call: Call) -> Result<Response, QueryError
     let pieces = futures::stream::iter((0..length).step_by(PIECE_BYTES as usize)).then(move |start| {
         let (file, piece) = (file.clone(), start..length.min(start + PIECE_BYTES));
         let read = tokio::task::spawn_blocking(move || file.read(piece));
-        async { Ok::<_, query::Error>(read.await.map_err(query::Error::internal)??) }
+        async { Ok::<_, query::Error>(read.await??) }
     });
     let body = StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync();
     let mut response = respond_with(StatusCode::OK, "application/json", body);

@@ -19,7 +19,7 @@ use super::leaf::ShareExec;
 use super::tally::Tally;
 use super::wrapper::Wrapper;
 use super::{Cluster, stages};
-use crate::scan::{Cost, Part, ScanExec};
+use crate::scan::{Part, ScanExec};
 use crate::{Error, Placement, Priority, Request, Result, Session, guard};
 
 /// When a query is spread.
@@ -99,7 +99,6 @@ impl Placement for Spread {
         session: &Session,
         logical: &LogicalPlan,
         local: &Arc<dyn ExecutionPlan>,
-        _: &Cost,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         if !self.is_worth_it(local) {
             return Ok(None);

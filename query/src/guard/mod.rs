@@ -23,10 +23,9 @@ use std::pin::pin;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::Stop;
+use crate::{Stop, mend};
 pub use checkpoint::interruptible;
 pub(crate) use expansion::{Findings, check_type_name};
 pub(crate) use growth::bound_functions;
@@ -80,12 +79,5 @@ pub(crate) fn bound_expr(expr: Expr) -> Result<Transformed<Expr>> {
 
 /// The same for all of a plan.
 pub(crate) fn bound_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let bound = plan.transform_up_with_subqueries(|node| {
-        let names = NamePreserver::new(&node);
-        node.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(bound_expr(expr)?.update_data(|expr| name.restore(expr)))
-        })
-    });
-    Ok(bound?.data)
+    Ok(plan.transform_up_with_subqueries(|node| mend::rewrite(node, bound_expr))?.data)
 }

@@ -14,7 +14,7 @@ use super::columns::{detached, numbers, texts};
 use super::id::TraceId;
 use super::search::{Search, instant, text};
 use super::{Bounds, too_large};
-use crate::{Error, Result, Session};
+use crate::{Result, Session};
 
 const KEY: &str = "trace_id";
 /// More spans or bytes than these take too long to write on a thread that serves connections.
@@ -128,7 +128,7 @@ pub(super) async fn spans(
     let (view, control) = (view.clone(), Control::default());
     let _stop = control.cancel.clone().drop_guard();
     let looked_up = tokio::task::spawn_blocking(move || look_up(&view, &keys, bounds, &control));
-    Ok(vec![looked_up.await.map_err(Error::internal)??])
+    Ok(vec![looked_up.await??])
 }
 
 fn look_up(view: &View, keys: &[String], bounds: Bounds, control: &Control) -> Result<RecordBatch> {

@@ -82,7 +82,7 @@ impl Jobs {
             let share = engine.admit(Priority::Batch).await?;
             let run = Run::hold(self, Uuid::now_v7(), caller.clone(), request.clone());
             // A job that is stored must run, even if its client has hung up.
-            tokio::spawn(run.begin(share)).await.map_err(Error::internal)?
+            tokio::spawn(run.begin(share)).await?
         };
         accepted.await.inspect_err(|error| {
             let (request, duration, outcome) = (Arc::new(request), arrived.elapsed(), Err(error.clone()));
@@ -123,7 +123,7 @@ impl Jobs {
             Ok(())
         };
         // Once the end is written the work must stop, even if the client has hung up.
-        tokio::spawn(cancel).await.map_err(Error::internal)?
+        tokio::spawn(cancel).await?
     }
 
     /// Ends a job from outside its run, and says whether this end was the first.
@@ -155,6 +155,6 @@ impl Jobs {
         call: impl FnOnce(&JobStore) -> engine::Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.0.store.clone();
-        Ok(tokio::task::spawn_blocking(move || call(&store)).await.map_err(Error::internal)??)
+        Ok(tokio::task::spawn_blocking(move || call(&store)).await??)
     }
 }

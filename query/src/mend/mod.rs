@@ -1,27 +1,39 @@
 //! Keeps DataFusion 54 from wrong answers, most of which come of its optimizer's rewrites.
 //!
 //! Its rules cannot be turned off one by one. So an expression that is at risk is written in another way, with the
-//! same value, which the rule does not match. What has no such form is refused.
+//! same value, which the rule does not match. What has no such form is refused. [`plan`] does that before
+//! the optimizer. [`optimized`] comes after it, for what depends on the final filters, keys and types.
 
 mod arithmetic;
 mod comparisons;
+mod frames;
 mod in_lists;
+mod laziness;
 mod powers;
 mod scalars;
 mod subqueries;
-mod sum;
+mod sums;
+mod times;
+mod wrappers;
+mod zeros;
 
-use datafusion::common::DFSchema;
+use std::sync::Arc;
+
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 
 pub(crate) use self::arithmetic::NAME as CHECKED_ARITHMETIC;
 use self::in_lists::is_list;
-pub(crate) use self::sum::{SUM, sum_overflow};
+pub(crate) use self::sums::{SUM, sum_overflow};
+pub(crate) use self::wrappers::Wrapper;
 
 /// What an expression's value is used for.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,50 +53,126 @@ struct Mender<'a> {
     has_lists: bool,
 }
 
-/// Replaces the functions that are at fault, and adds the one that mended plans call.
-pub(crate) fn functions(builder: &mut SessionStateBuilder) {
+/// Replaces the functions that are at fault, and adds those that mended plans call.
+pub(crate) fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let scalars = builder.scalar_functions().get_or_insert_default();
     powers::mend(scalars);
     scalars.push(arithmetic::CHECKED.clone());
+    scalars.extend(Wrapper::ALL.map(|wrapper| Arc::new(wrapper.udf())));
     let aggregates = builder.aggregate_functions().get_or_insert_default();
-    aggregates.retain(|function| function.name() != SUM.name());
-    aggregates.push(SUM.clone());
+    for exact in [SUM.clone(), sums::AVG.clone()] {
+        aggregates.retain(|function| function.name() != exact.name());
+        aggregates.push(exact);
+    }
+    // A mended plan has no `ANY` or `ALL` left for this rule to look for.
+    let mut rules = Optimizer::new().rules;
+    rules.retain(|rule| rule.name() != RewriteSetComparison::new().name());
+    builder.with_optimizer_rules(rules)
+}
+
+/// Takes off the calls that `statement::casts` put around casts, and leaves their names.
+pub(crate) fn without_cast_names(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let unwrap = |expr: Expr| {
+        let is_named = Wrapper::NamedCast.is(&expr);
+        Ok(match expr {
+            Expr::ScalarFunction(mut call) if is_named => Transformed::yes(call.args.swap_remove(0)),
+            other => Transformed::no(other),
+        })
+    };
+    Ok(plan.transform_up_with_subqueries(|node| rewrite(node, |expr| expr.transform_up(unwrap)))?.data)
 }
 
 /// Mends a plan that has not been optimized.
 pub(crate) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let (mut lists, mut has_others) = (0, false);
+    use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
+    let (mut lists, mut has_far_times, mut has_others) = (0, false, false);
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {
             expr.apply(|expr| {
+                let operands = comparisons::operands(expr);
                 lists += usize::from(is_list(expr));
+                has_far_times |= times::is_far(expr);
                 has_others = has_others
                     || scalars::may_be_at_risk(expr)
                     || arithmetic::may_be_at_risk(expr)
-                    || comparisons::may_be_at_risk(expr)
-                    || matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_));
+                    || operands.iter().any(|operand| times::may_have_nanos(operand))
+                    || zeros::may_be_at_risk(expr, &operands)
+                    || matches!(expr, Exists(_) | InSubquery(_) | ScalarSubquery(_) | SetComparison(_));
                 Ok(TreeNodeRecursion::Continue)
             })
         })
     })?;
-    if lists < 2 && !has_others {
+    if lists < 2 && !has_far_times && !has_others {
         return Ok(plan);
     }
     let mended = plan.transform_up_with_subqueries(|node| {
         let is_filter = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-        let (names, columns) = (NamePreserver::new(&node), merge_schema(&node.inputs()));
-        let mender = Mender { columns: &columns, has_lists: lists >= 2 };
-        let mend_named = |expr: Expr| {
-            let name = names.save(&expr);
-            let mended = mender.mend(expr, if is_filter { Use::Required } else { Use::Value })?;
-            Ok(if mended.transformed { mended.update_data(|expr| name.restore(expr)) } else { mended })
-        };
-        node.map_expressions(|expr| match expr {
-            Expr::GroupingSet(_) => expr.map_children(mend_named),
-            _ => mend_named(expr),
-        })
+        let mender = Mender { columns: &input_columns(&node), has_lists: lists >= 2 };
+        let mended = rewrite(node, |expr| mender.mend(expr, if is_filter { Use::Required } else { Use::Value }))?;
+        // A far time has become microseconds, which the nodes above must see.
+        if has_far_times { mended.data.recompute_schema().map(Transformed::yes) } else { Ok(mended) }
     });
     Ok(mended?.data)
+}
+
+/// Mends a plan that has been optimized, but for the filters of its scans.
+pub(crate) fn optimized(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mended = plan.transform_up_with_subqueries(|mut node| {
+        if matches!(node, LogicalPlan::TableScan(_)) {
+            return Ok(Transformed::no(node));
+        }
+        let columns = input_columns(&node);
+        let is_filter = matches!(node, LogicalPlan::Filter(_));
+        // A join's keys are values, unlike its filter.
+        let condition = if let LogicalPlan::Join(join) = &mut node { join.filter.take() } else { None };
+        let mut mended = rewrite(node, |expr| settled(expr, is_filter, &columns))?;
+        if let (LogicalPlan::Join(join), Some(condition)) = (&mut mended.data, condition) {
+            (join.filter, mended.transformed) = (Some(guarded(condition, &columns)?), true);
+        }
+        mended.transform_data(|node| zeros::in_keys(node, &columns))
+    });
+    Ok(mended?.data)
+}
+
+/// Mends a filter that has been simplified, and is about to be compiled.
+pub(crate) fn guarded(filter: Expr, columns: &DFSchema) -> Result<Expr> {
+    Ok(settled(filter, true, columns)?.data)
+}
+
+fn settled(expr: Expr, is_filter: bool, columns: &DFSchema) -> Result<Transformed<Expr>> {
+    let zeros = |expr| zeros::in_comparison(expr, columns)?.transform_data(|expr| zeros::in_call(expr, columns));
+    expr.transform_up(zeros)?.transform_data(|expr| laziness::mend(expr, is_filter, columns))
+}
+
+fn input_columns(node: &LogicalPlan) -> DFSchemaRef {
+    match &node.inputs()[..] {
+        [only] => only.schema().clone(),
+        inputs => Arc::new(merge_schema(inputs)),
+    }
+}
+
+/// Rewrites each expression of a node, and keeps the names of its columns.
+pub(crate) fn rewrite(
+    node: LogicalPlan,
+    mut change: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&node);
+    node.map_expressions(|expr| keeping_name(expr, &names, &mut change))
+}
+
+fn keeping_name(
+    expr: Expr,
+    names: &NamePreserver,
+    change: &mut dyn FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<Expr>> {
+    // The arguments of `grouping` must stay equal to the keys, names included.
+    let is_grouping = matches!(&expr, Expr::AggregateFunction(call) if call.func.name() == "grouping");
+    if is_grouping || matches!(expr, Expr::GroupingSet(_)) {
+        return expr.map_children(|key| keeping_name(key, names, change));
+    }
+    let name = names.save(&expr);
+    let changed = change(expr)?;
+    Ok(if changed.transformed { changed.update_data(|expr| name.restore(expr)) } else { changed })
 }
 
 /// Mends a predicate that picks the rows for which it is true.
@@ -110,11 +198,14 @@ impl Mender<'_> {
         let is_list_at_risk = self.has_lists && in_lists::is_at_risk(&expr, used);
         let expr = expr.map_children(|child| self.mend(child, inner))?;
         let expr = expr.transform_data(|expr| arithmetic::mend(expr, self.columns))?;
-        expr.transform_data(|expr| comparisons::mend(expr, self.columns))?.transform_data(|expr| match expr {
+        let expr = expr.transform_data(|expr| times::mend(expr, self.columns))?;
+        expr.transform_data(|expr| zeros::in_comparison(expr, self.columns))?.transform_data(|expr| match expr {
             _ if is_list_at_risk => in_lists::hidden(expr).map(Transformed::yes),
             Expr::Exists(test) => {
                 subqueries::check_correlation(&test.subquery).map(|()| Transformed::no(Expr::Exists(test)))
             }
+            // With no row it is null, whatever its column is.
+            Expr::ScalarSubquery(_) => Ok(Transformed::yes(Wrapper::Nullable.around(expr))),
             Expr::InSubquery(test) => subqueries::membership(test, used),
             Expr::SetComparison(comparison) => subqueries::comparison(comparison, used).map(Transformed::yes),
             other => Ok(scalars::mend(other, self.columns)),

@@ -1,7 +1,8 @@
 //! `EXISTS`, `IN`, `ANY` and `ALL` with a subquery.
 //!
-//! `IN` becomes a join that gives true or false, and never null. Only a `NOT IN` that every row must pass, and that is
-//! not correlated, heeds nulls. `ANY` and `ALL` take a column of the outer query for the subquery's of the same name.
+//! `IN` becomes a join that gives true or false, and never null. The join of `NOT IN` looks for nulls, but the
+//! optimizer can filter them out first. `ANY` and `ALL` take a column of the outer query for the subquery's of the same
+//! name.
 
 use std::sync::Arc;
 
@@ -40,16 +41,10 @@ pub(super) fn check_correlation(subquery: &Subquery) -> Result<()> {
 
 pub(super) fn membership(test: InSubquery, used: Use) -> Result<Transformed<Expr>> {
     check_correlation(&test.subquery)?;
-    let is_correlated = !test.subquery.outer_ref_columns.is_empty();
-    let is_right = match used {
-        Use::Required => !(test.negated && is_correlated),
-        Use::Alternative => !test.negated,
-        Use::Value | Use::PartOfList => false,
-    };
-    if is_right {
+    if !test.negated && matches!(used, Use::Required | Use::Alternative) {
         return Ok(Transformed::no(Expr::InSubquery(test)));
     }
-    if is_correlated {
+    if !test.subquery.outer_ref_columns.is_empty() {
         return not_impl_err!("NOT IN, or the value of IN, with a correlated subquery; use EXISTS or NOT EXISTS");
     }
     let (plan, negated) = (test.subquery.subquery.clone(), test.negated);
@@ -59,6 +54,9 @@ pub(super) fn membership(test: InSubquery, used: Use) -> Result<Transformed<Expr
     let null_items = LogicalPlanBuilder::from(plan).aggregate(Vec::<Expr>::new(), [max(count_null(item))])?.build()?;
     let nulls = scalar_subquery(Arc::new(null_items)) + count_null((*test.expr).clone());
     let in_doubt = nulls.gt(lit(0_i64)).is_true();
+    if used == Use::Required {
+        return Ok(Transformed::yes(Expr::InSubquery(test).and(Expr::Not(Box::new(in_doubt)))));
+    }
     let is_found = Expr::InSubquery(InSubquery { negated: false, ..test }).is_true();
     let is_in = is_found.or(lit(ScalarValue::Boolean(None)).and(in_doubt));
     Ok(Transformed::yes(if negated { Expr::Not(Box::new(is_in)) } else { is_in }))

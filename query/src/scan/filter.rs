@@ -52,8 +52,10 @@ impl Filter {
         let unnamed = slice.map(|_| time).into_iter().chain(ranked_by);
         let columns: BTreeSet<_> = rest.iter().flat_map(|filter| named(filter)).chain(unnamed).collect();
         let columns = Vec::from_iter(columns);
-        let compile =
-            |all: Expr| create_physical_expr(&all, &DFSchema::try_from(schema.project(&columns)?)?, properties);
+        let compile = |all: Expr| {
+            let read = DFSchema::try_from(schema.project(&columns)?)?;
+            create_physical_expr(&crate::mend::guarded(all, &read)?, &read, properties)
+        };
         let key_fields = &table.view().config().doc_mapping.key_fields;
         Ok(Filter {
             window,

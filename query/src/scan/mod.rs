@@ -145,7 +145,7 @@ pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
 
 /// Runs the session's optimizer, then hands orders and aggregates to the scans that can do them.
 pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
-    pushdown::apply(state.optimize(plan)?)
+    pushdown::apply(crate::mend::optimized(state.optimize(plan)?)?)
 }
 
 /// The physical form of a plan that has not been optimized.

@@ -93,7 +93,7 @@ impl Execution {
     /// The plan that the request's placement has in place of the local one.
     async fn place(&self, planned: &Planned) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(placement) = self.session.placement() else { return Ok(None) };
-        placement.plan(&self.session, &planned.logical, &planned.physical, &planned.cost).await
+        placement.plan(&self.session, &planned.logical, &planned.physical).await
     }
 
     async fn admit(&self, cost: &Cost) -> Result<Option<Share>> {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{FetchType, LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::sql::planner::SqlToRel;
 
 use super::tables::Tables;
 use crate::guard::{self, Findings};
@@ -75,7 +74,7 @@ impl<'a> Resolved<'a> {
     fn logical_plan(self) -> Result<LogicalPlan> {
         let Resolved { session, statement, tables, .. } = self;
         let is_explain = statement.is_explain();
-        let mut plan = SqlToRel::new(&tables).statement_to_plan(statement.into_inner())?;
+        let mut plan = statement.into_plan(&tables)?;
         let findings = Findings::of(&plan)?;
         if findings.is_volatile {
             session.fix_time();

@@ -3,7 +3,9 @@
 //! The parser and the planner recurse, and cannot be interrupted. So the text is measured before it is parsed
 //! (`tokens`), and the tree before it is planned (`survey`).
 
+mod casts;
 mod dialect;
+mod distinct;
 mod names;
 mod order;
 mod recursion;
@@ -12,10 +14,13 @@ mod survey;
 mod tests;
 mod tokens;
 
+use datafusion::logical_expr::planner::ContextProvider;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser;
+use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{self, Query};
 
-use crate::{Error, Result};
+use crate::{Error, Result, mend};
 use survey::Survey;
 
 /// One `SELECT`, or the `EXPLAIN` of one.
@@ -23,6 +28,8 @@ pub struct Statement {
     tree: parser::Statement,
     survey: Survey,
     normalized: String,
+    /// Whether its last column is there only to be sorted by.
+    has_sort_column: bool,
 }
 
 impl Statement {
@@ -35,11 +42,30 @@ impl Statement {
             dialect::parse(tokens, |parser| parser.parse_statements())?.pop_front().ok_or_else(only_reads)?;
         let survey = Survey::of(query_of(&mut tree)?)?;
         recursion::mend(query_of(&mut tree)?)?;
-        Ok(Statement { tree, survey, normalized })
+        if survey.has_distinct {
+            distinct::order_by_position(query_of(&mut tree)?);
+        }
+        if survey.has_casts {
+            casts::name(query_of(&mut tree)?);
+        }
+        Ok(Statement { tree, survey, normalized, has_sort_column: false })
     }
 
-    /// The statement, for DataFusion to plan.
-    pub fn into_inner(self) -> parser::Statement {
+    /// Its plan over `tables`, before any check or optimization.
+    pub(crate) fn into_plan(self, tables: &impl ContextProvider) -> Result<LogicalPlan> {
+        let mut plan = SqlToRel::new(tables).statement_to_plan(self.tree)?;
+        if self.survey.has_casts {
+            plan = mend::without_cast_names(plan)?;
+        }
+        if self.has_sort_column {
+            let asked_for = 0..plan.schema().fields().len() - 1;
+            plan = LogicalPlanBuilder::new(plan).select(asked_for)?.build()?;
+        }
+        Ok(plan)
+    }
+
+    /// The statement, for a planner that has its own tables. The plan needs [`mend::without_cast_names`].
+    pub(crate) fn into_inner(self) -> parser::Statement {
         self.tree
     }
 

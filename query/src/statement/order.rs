@@ -12,6 +12,7 @@ use super::{Statement, query_of};
 use crate::Result;
 
 const TIME: &str = "timestamp";
+const SORT_COLUMN: &str = "newest first";
 
 impl Statement {
     /// Adds `ORDER BY timestamp DESC` if this is a plain `SELECT` of one table, and says whether it did.
@@ -24,21 +25,27 @@ impl Statement {
             return Ok(false);
         }
         let query = query_of(&mut self.tree)?;
-        let SetExpr::Select(select) = &*query.body else { return Ok(false) };
+        let SetExpr::Select(select) = &mut *query.body else { return Ok(false) };
         let applies = query.with.is_none()
             && query.order_by.is_none()
             && query.pipe_operators.is_empty()
             && only_table(select).and_then(|table| time_field_of(&table)).is_some_and(|field| field == TIME)
             && keeps_rows_apart(select, is_aggregate)
-            && !select.projection.iter().any(hides_time)
-            // DataFusion cannot sort unnested rows by a column that is not selected.
-            && (select.projection.iter().any(shows_time) || !calls(select, &|function| function == "unnest"));
-        if applies {
-            let options = OrderByOptions { asc: Some(false), nulls_first: None };
-            let by = OrderByExpr { expr: Expr::Identifier(Ident::with_quote('"', TIME)), options, with_fill: None };
-            query.order_by = Some(OrderBy { kind: OrderByKind::Expressions(vec![by]), interpolate: None });
+            && !select.projection.iter().any(hides_time);
+        if !applies {
+            return Ok(false);
         }
-        Ok(applies)
+        let mut expr = Expr::Identifier(Ident::with_quote('"', TIME));
+        // DataFusion cannot sort unnested rows by a column that is not selected.
+        if calls(select, &|function| function == "unnest") {
+            let alias = Ident::with_quote('"', SORT_COLUMN);
+            let time = std::mem::replace(&mut expr, Expr::Identifier(alias.clone()));
+            select.projection.push(SelectItem::ExprWithAlias { expr: time, alias });
+            self.has_sort_column = true;
+        }
+        let by = OrderByExpr { expr, options: OrderByOptions { asc: Some(false), nulls_first: None }, with_fill: None };
+        query.order_by = Some(OrderBy { kind: OrderByKind::Expressions(vec![by]), interpolate: None });
+        Ok(true)
     }
 }
 
@@ -59,19 +66,6 @@ fn keeps_rows_apart(select: &Select, is_aggregate: &dyn Fn(&str) -> bool) -> boo
 
 fn calls(select: &Select, is_wanted: &dyn Fn(&str) -> bool) -> bool {
     select.projection.visit(&mut Calls { is_wanted, subqueries: 0 }).is_break()
-}
-
-fn shows_time(item: &SelectItem) -> bool {
-    match item {
-        SelectItem::UnnamedExpr(Expr::Identifier(column)) => name_of(column) == TIME,
-        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
-            parts.last().is_some_and(|last| name_of(last) == TIME)
-        }
-        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
-            options.opt_except.is_none() && options.opt_exclude.is_none()
-        }
-        _ => false,
-    }
 }
 
 /// Whether it gives the time column's name to something else.

@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast::{
     Visitor,
 };
 
-use super::only_reads;
 use super::tokens::MAX_JOINS;
+use super::{casts, only_reads};
 use crate::guard::check_type_name;
 use crate::{Error, Result};
 
@@ -29,6 +29,8 @@ const MAX_SIZE: Size = Size { relations: 500, expressions: 200_000 };
 pub struct Survey {
     pub tables: BTreeSet<String>,
     pub has_limit: bool,
+    pub has_casts: bool,
+    pub has_distinct: bool,
     depth: usize,
     subquery_depth: usize,
     /// The columns that the latest SELECT has put in structs, and the product of that over the earlier ones.
@@ -113,11 +115,14 @@ impl Visitor for Survey {
         if select.into.is_some() {
             return Step::Break(only_reads());
         }
+        self.has_distinct |= select.distinct.is_some();
         let picks_by_name = |item: &SelectItem| match item {
             SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.opt_ilike.is_some(),
             _ => false,
         };
+        let (ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
         refuse_ignored(&[
+            ("GROUP BY ... WITH", !modifiers.is_empty()),
             ("PREWHERE", select.prewhere.is_some()),
             ("CONNECT BY", !select.connect_by.is_empty()),
             ("* ILIKE", select.projection.iter().any(picks_by_name)),
@@ -148,6 +153,7 @@ impl Visitor for Survey {
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> Step {
         self.depth += 1;
+        self.has_casts |= casts::needs_name(expr);
         at_most(self.depth, MAX_DEPTH, "operators applied to each other; write a long OR as IN")?;
         self.subquery_depth += usize::from(is_subquery(expr));
         at_most(self.subquery_depth, MAX_SUBQUERY_DEPTH, "subqueries nested in each other's expressions")?;

@@ -29,6 +29,8 @@ const QUERIES: &[&str] = &[
     "SELECT count(*), count(a.n), count(b.n) FROM (SELECT n FROM orders WHERE n < 30) a FULL JOIN (SELECT n FROM orders WHERE n < 9) b ON a.n < b.n",
     "SELECT n FROM orders WHERE k = 'k1' UNION ALL SELECT n FROM orders WHERE n % 500 = 0 UNION ALL SELECT 7 ORDER BY n",
     "SELECT k || '!', unnest([n, -n]) AS m FROM orders WHERE n % 400 = 1 AND at < now() ORDER BY m",
+    "SELECT (n % 3 - 1) * 0.0 AS z, sum(n::DECIMAL(20, 2)), avg(n::DECIMAL(20, 2)), sum(at - at) FROM orders GROUP BY z",
+    "SELECT count(DISTINCT [(n % 3 - 1) * 0.0]) FROM orders WHERE n % 7 <> 0 AND 10 / (n % 7) > 2",
     "SELECT count(*) FROM orders a JOIN orders b ON a.n = b.n + 9 WHERE a.k = 'k1'",
     "SELECT k, max(n) AS m, count(*) FROM orders GROUP BY k ORDER BY m DESC LIMIT 2",
     "SELECT count(*), count(e.raw) FROM orders o LEFT JOIN events e ON o.k = e.host",

@@ -79,6 +79,18 @@ fn nulls_zeros_and_nanoseconds_compare_as_sql_says() {
         ("timestamp = '2026-01-01T00:00:00.000001000Z'", &[2]),
         ("timestamp IN ('2026-01-01T00:00:00.0000005Z', '2026-01-01T00:00:01Z')", &[3]),
         ("timestamp BETWEEN '2026-01-01T00:00:00.0000005Z' AND '2026-01-01T00:00:01.0000005Z'", &[2, 3]),
+        ("timestamp < '9999-12-31' AND '0001-01-01 00:00:00' < timestamp", &[1, 2, 3, 4]),
+        ("timestamp >= TIMESTAMP '9999-12-31' OR timestamp < TIMESTAMPTZ '1600-01-01' OR id = 1", &[1]),
+        ("timestamp BETWEEN '2026-01-01T00:00:01Z' AND DATE '9999-12-31'", &[3, 4]),
+        ("timestamp BETWEEN '2026-01-01T00:00:00.0000005Z' AND '9999-12-31 23:59:59.9999999'", &[2, 3, 4]),
+        ("timestamp IN ('9999-12-31', '2026-01-01T00:00:01Z', '0001-01-01', '2026-01-02')", &[3]),
+        ("date_bin(INTERVAL '1 day', timestamp) <> '3000-01-01' AND now() < '3000-01-01'", &[1, 2, 3, 4]),
+        ("timestamp::TIMESTAMP < TIMESTAMP '9999-12-31' - INTERVAL '1 day' AND id < 3", &[1, 2]),
+        ("(SELECT max(to_timestamp(id)) FROM t) < DATE '9999-12-31' AND id < 3", &[1, 2]),
+        (
+            "id IN (SELECT id FROM (SELECT id, to_timestamp(id) a, TIMESTAMP '9999-12-31' z FROM t) WHERE a < z)",
+            &[1, 2, 3, 4],
+        ),
         ("EXISTS (SELECT 1 FROM t u WHERE u.id = t.id + 2 LIMIT 1)", &[1, 2]),
         ("(SELECT count(*) FROM t u WHERE u.id = t.id + 2) = 0", &[3, 4]),
     ];
@@ -98,7 +110,170 @@ fn what_would_be_answered_wrongly_is_refused_with_its_cause() {
         ("SELECT id FROM t WHERE id - 1 IN (SELECT count(*) FROM t u WHERE u.id = t.n)", "aggregate"),
         ("SELECT sum(DISTINCT n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", "sum(DISTINCT)"),
         ("SELECT unnest([1, 2]) FROM t ORDER BY id", "not selected"),
+        ("SELECT host, count(*) FROM t GROUP BY host WITH ROLLUP", "GROUP BY ... WITH"),
+        ("SELECT sum(a) FROM (SELECT unnest(CASE WHEN id > 1 THEN [1] ELSE ['a'] END) a, unnest([1]) FROM t)", "type"),
+        ("SELECT sum(host) FROM t", r#""error":"No function matches"#),
+        ("SELECT attributes ->> 'a' FROM t", "attr_get"),
+        ("SELECT id FROM t WHERE row_number() OVER () = 1", "QUALIFY"),
     ] {
         assert_refused(&lake, query, cause);
     }
+}
+
+#[track_caller]
+fn assert_answers(lake: &Lake, cases: &[(&str, Value)]) {
+    for (query, expected) in cases {
+        let reply = lake.try_sql("", json!({"query": query}));
+        assert_eq!(reply.json()["rows"], *expected, "{query}: {:.300}", reply.text());
+    }
+}
+
+#[test]
+fn sums_of_decimals_and_durations_are_exact_or_an_error() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    let over = |value: &str, call: &str| format!("SELECT {call} FROM (SELECT value AS i, {value} AS v FROM range(6))");
+    let (nines, centuries) = ("9".repeat(38), "TIMESTAMP '2200-01-01' - TIMESTAMP '2000-01-01'");
+    let (decimal, widest) = (format!("'{nines}'::DECIMAL(38, 0)"), format!("'{nines}{nines}'::DECIMAL(76, 0)"));
+    for value in [&decimal, &widest, centuries] {
+        assert_refused(&lake, &over(value, "sum(v)"), "overflow");
+        assert_refused(&lake, &format!("{} GROUP BY i % 2", over(value, "sum(v)")), "overflow");
+        assert_refused(&lake, &over(value, "sum(v) OVER (ORDER BY i ROWS 3 PRECEDING)"), "overflow");
+    }
+    // The sums of these do not fit, and their averages do.
+    for value in ["'0.875'::DECIMAL(38, 38)", centuries] {
+        let means = "avg(v) = max(v) AND mean(DISTINCT v) = min(v) AND sum(DISTINCT v) = max(v)";
+        assert_eq!(lake.sql(&over(value, means)), json!([[true]]), "{value}");
+        assert_eq!(lake.sql(&format!("{} GROUP BY i % 2", over(value, means))), json!([[true], [true]]), "{value}");
+        let sliding = over(value, "avg(v) OVER (ORDER BY i ROWS 3 PRECEDING) = v");
+        assert_eq!(lake.sql(&sliding), json!(vec![[true]; 6]), "{value}");
+    }
+    assert_eq!(lake.sql(&over("value::DECIMAL(5, 2)", "sum(v), avg(v)")), json!([["15.00", "2.500000"]]));
+}
+
+#[test]
+fn a_float_that_has_left_a_frame_leaves_no_trace() {
+    let scratch = scratch_with(&[]);
+    let rows = "(VALUES (1, 1e300), (2, 1.0), (3, 2.0), (4, 1e300 * 1e300), (5, NULL), (6, NULL), (7, 4.0)) v(i, x)";
+    let query = format!("SELECT sum(x) OVER w, avg(x) OVER w FROM {rows} WINDOW w AS (ORDER BY i ROWS 1 PRECEDING)");
+    let infinite = ["Infinity"; 2];
+    let expected = json!([[1e300, 1e300], [1e300, 5e299], [3.0, 1.5], infinite, infinite, [null, null], [4.0, 4.0]]);
+    assert_eq!(Lake::start(&scratch).sql(&query), expected);
+}
+
+#[test]
+fn the_two_zeros_are_one_value_wherever_values_are_compared() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    lake.create_timed("t", &[("id", "long"), ("x", "double")]);
+    let row = |(id, x): (i64, f64)| json!({"timestamp": T0, "id": id, "x": x});
+    lake.write_documents("t", "force", [(1, 0.0), (2, -0.0)].map(row));
+    lake.write_documents("t", "wait_for", [(3, 0.0), (4, 1.5)].map(row));
+    assert_eq!(lake.sql("SELECT x FROM t WHERE id = 2").to_string(), "[[-0.0]]");
+    let cases = [
+        ("SELECT x, count(*) FROM t GROUP BY x ORDER BY x", json!([[0.0, 3], [1.5, 1]])),
+        ("SELECT count(*) FROM t GROUP BY ROLLUP (x) ORDER BY 1", json!([[1], [3], [4]])),
+        ("SELECT count(*) FROM t GROUP BY [x], struct(x) ORDER BY 1", json!([[1], [3]])),
+        ("SELECT DISTINCT x FROM t ORDER BY x", json!([[0.0], [1.5]])),
+        ("SELECT DISTINCT ON (x) id FROM t ORDER BY x, id", json!([[1], [4]])),
+        ("SELECT count(DISTINCT x) FROM t", json!([[2]])),
+        (
+            "SELECT count(DISTINCT x), count(DISTINCT id), array_agg(id ORDER BY x, id) FROM t",
+            json!([[2, 4, [1, 2, 3, 4]]]),
+        ),
+        ("SELECT array_agg(DISTINCT x ORDER BY x) FROM t", json!([[[0.0, 1.5]]])),
+        ("SELECT count(*) FROM (SELECT 0 UNION SELECT x FROM t)", json!([[2]])),
+        ("WITH RECURSIVE n(z) AS (SELECT 0.0 UNION SELECT -z FROM n) SELECT count(*) FROM n", json!([[1]])),
+        ("SELECT x FROM t EXCEPT SELECT 0.0", json!([[1.5]])),
+        ("SELECT x FROM t WHERE id = 2 INTERSECT SELECT 0.0", json!([[0.0]])),
+        ("SELECT id FROM t ORDER BY x, id LIMIT 2", json!([[1], [2]])),
+        (
+            "SELECT count(*) OVER (PARTITION BY x), rank() OVER (ORDER BY x) FROM t ORDER BY id LIMIT 2",
+            json!([[3, 1], [3, 1]]),
+        ),
+        ("SELECT count(*) FROM t a JOIN t b USING (x)", json!([[10]])),
+        ("SELECT count(*) FROM t WHERE x IN (SELECT x FROM t WHERE id = 2)", json!([[3]])),
+        ("SELECT id FROM t WHERE x NOT IN (SELECT x FROM t WHERE id = 2)", json!([[4]])),
+        (
+            "SELECT CASE x WHEN 0 THEN 1 END, nullif(x, 0), array_has([0.0], x), [x] = [0.0] FROM t WHERE id = 2",
+            json!([[1, null, true, true]]),
+        ),
+        ("SELECT count(*) FROM t WHERE CASE WHEN id = 4 THEN 1 ELSE x END = 0", json!([[3]])),
+    ];
+    assert_answers(&lake, &cases);
+}
+
+#[test]
+fn what_can_fail_is_not_run_on_rows_that_a_condition_rules_out() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    lake.create_timed("t", &[("id", "long"), ("m", "long"), ("s", "text")]);
+    let rows = [(1, Some(0), "none"), (2, Some(2), "12"), (3, Some(5), "7"), (4, None, "9")];
+    lake.write_documents("t", "force", rows.map(|(id, m, s)| json!({"timestamp": T0, "id": id, "m": m, "s": s})));
+    let cases = [
+        ("SELECT id FROM t WHERE m <> 0 AND 10 / m > 2", json!([[2]])),
+        ("SELECT id FROM t WHERE 10 % m = 0 AND m <> 0 ORDER BY id", json!([[2], [3]])),
+        ("SELECT id FROM t WHERE m = 0 OR 10 / m > 2 ORDER BY id", json!([[1], [2]])),
+        ("SELECT id FROM t WHERE s ~ '^[0-9]+$' AND s::INT > 9", json!([[2]])),
+        ("SELECT id FROM t WHERE length(s) < 3 AND (id = 3 OR s::INT > 9) ORDER BY id", json!([[2], [3]])),
+        ("SELECT id FROM (SELECT id, s::INT AS n FROM t WHERE id > 1) WHERE n > 9", json!([[2]])),
+        ("SELECT value FROM range(5) WHERE value <> 0 AND 10 / value > 5", json!([[1]])),
+        ("SELECT id FROM t GROUP BY id HAVING sum(m) <> 0 AND 10 / sum(m) > 2", json!([[2]])),
+        ("SELECT a.id FROM t a JOIN t b ON a.id = b.id AND a.m + b.m <> 0 AND 20 / (a.m + b.m) > 2", json!([[2]])),
+        ("SELECT sum(s::INT) FILTER (WHERE id > 1), count(10 / m) FILTER (WHERE m <> 0) FROM t", json!([[28, 2]])),
+        (
+            "SELECT value <> 0 AND 4 / value > 2 AS b, count(*) FROM range(3) GROUP BY b ORDER BY b",
+            json!([[false, 2], [true, 1]]),
+        ),
+    ];
+    assert_answers(&lake, &cases);
+    for (value, expected) in [
+        ("m <> 0 AND 10 / m > 2", json!([[false], [true], [false], [null]])),
+        ("m <> 0 AND s::INT > 9", json!([[false], [true], [false], [false]])),
+        ("m = 0 OR s::INT > 8", json!([[true], [true], [false], [true]])),
+        ("CASE WHEN m <> 0 THEN 10 / m > 2 ELSE id = 4 END", json!([[false], [true], [false], [true]])),
+        ("CASE WHEN m = 0 THEN NULL ELSE 10 / m > 2 END", json!([[null], [true], [false], [null]])),
+    ] {
+        assert_eq!(lake.sql(&format!("SELECT {value} FROM t ORDER BY id")), expected, "{value}");
+    }
+    assert_refused(&lake, "SELECT id FROM t WHERE id < 4 AND 10 / m > 2", "Divide by zero");
+}
+
+#[test]
+fn a_subquery_with_no_row_is_null_and_a_cast_is_not_taken_for_its_operand() {
+    let scratch = scratch_with(&[]);
+    let cases = [
+        ("SELECT (SELECT count(*) FROM t LIMIT 0)", json!([[null]])),
+        ("SELECT (SELECT 1 FROM t WHERE id = 9) IS NULL, coalesce((SELECT 1 WHERE false), 2)", json!([[true, 2]])),
+        (
+            "SELECT (SELECT count(*) FROM t u WHERE u.id = t.id + 3 GROUP BY u.id) FROM t ORDER BY id LIMIT 2",
+            json!([[1], [null]]),
+        ),
+        ("SELECT id::TEXT FROM t ORDER BY id DESC LIMIT 1", json!([["4"]])),
+        ("SELECT sum(id * 4)::TEXT FROM t GROUP BY id ORDER BY sum(id * 4)", json!([["4"], ["8"], ["12"], ["16"]])),
+        ("SELECT id::DOUBLE / 2 FROM t ORDER BY id / 2, id DESC", json!([[0.5], [1.5], [1.0], [2.0]])),
+        (
+            "SELECT DISTINCT id / 2, timestamp::DATE FROM t ORDER BY timestamp::DATE, id / 2 DESC LIMIT 1",
+            json!([[2, "2026-01-01"]]),
+        ),
+        (
+            "SELECT grouping(timestamp::DATE), grouping(id * 0) FROM t GROUP BY ROLLUP (timestamp::DATE, id * 0) ORDER BY 1, 2",
+            json!([[0, 0], [0, 1], [1, 1]]),
+        ),
+        ("SELECT max((id * 4)::TEXT), max(id * 4) FROM t", json!([["8", 16]])),
+        (
+            "SELECT a FROM (VALUES (1.9), (1.2), (1.5)) v(a) GROUP BY a ORDER BY a::INT, a DESC",
+            json!([[1.9], [1.5], [1.2]]),
+        ),
+        ("SELECT unnest([(id * 1.5)::INT]), unnest([id * 1.5]) FROM t WHERE id = 1", json!([[1, 1.5]])),
+        (
+            "SELECT timestamp::DATE AS day, count(*) FROM t GROUP BY day HAVING day > '2020-01-01'",
+            json!([["2026-01-01", 4]]),
+        ),
+        (
+            "SELECT host || '!', count(*) FROM t GROUP BY ROLLUP (host || '!') ORDER BY 1",
+            json!([["a!", 2], ["b!", 2], [null, 4]]),
+        ),
+    ];
+    assert_answers(&with_numbers(&scratch), &cases);
 }

@@ -133,6 +133,8 @@ fn only_a_plain_select_of_a_table_timed_by_timestamp_comes_newest_first() {
         ("SELECT l.id FROM logs l WHERE id >= 0 LIMIT 5 OFFSET 2", &newest[2..7]),
         ("SELECT id, timestamp AS timestamp FROM logs LIMIT 3", &newest[..3]),
         ("SELECT id, timestamp, unnest([1]) FROM logs LIMIT 3", &newest[..3]),
+        ("SELECT id, unnest([1]) FROM logs LIMIT 3", &newest[..3]),
+        ("SELECT id, timestamp::DATE, timestamp AT TIME ZONE 'Europe/Oslo' FROM logs LIMIT 3", &newest[..3]),
         ("SELECT id, count(*) OVER (), (SELECT max(id) FROM logs) FROM logs LIMIT 3", &newest[..3]),
     ];
     for (query, ids) in plain {
@@ -150,11 +152,27 @@ fn only_a_plain_select_of_a_table_timed_by_timestamp_comes_newest_first() {
         "SELECT id FROM logs UNION ALL SELECT id FROM logs",
         "EXPLAIN SELECT id FROM logs",
         "SELECT id AS timestamp FROM logs",
-        "SELECT id, unnest(string_to_array(host, '-')) FROM logs",
         "SELECT n FROM orders",
         "SELECT 1",
     ];
     others.iter().for_each(|query| drop(lake.sql(query)));
     lake.try_sql("", json!({"query": "SELECT id FROM logs", "default_order": false})).ok();
     assert_eq!(applied(), plain.len() as f64);
+}
+
+#[test]
+fn requests_are_taken_as_people_and_probes_send_them() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    let request = json!({"query": "SELECT 1 AS n", "format": "NDJSON", "priority": "Interactive"});
+    assert_eq!(lines(&lake.try_sql("", request)), [json!({"n": 1})]);
+    let request = json!({"query": "SELECT 1 AS n", "row_format": "OBJECTS"});
+    assert_eq!(lake.try_sql("", request.clone()).ok()["rows"], json!([{"n": 1}]));
+    refused(&lake.query.send("POST /api/v1/sql", &[JSON, "Content-Encoding: br"], request.to_string()), 415);
+    for path in ["/healthz", "/readyz"] {
+        let mut stream = lake.query.connect();
+        write!(stream, "HEAD {path} HTTP/1.1\r\nHost: needle\r\nConnection: close\r\n\r\n").unwrap();
+        let reply = std::io::read_to_string(stream).unwrap();
+        assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("\r\n\r\n"), "{reply}");
+    }
 }
