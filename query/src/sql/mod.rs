@@ -11,6 +11,8 @@ mod finished;
 mod prepare;
 mod render;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
