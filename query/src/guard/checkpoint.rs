@@ -5,12 +5,13 @@ use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::Statistics;
+use datafusion::common::{Statistics, resources_err};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream, TaskContext};
@@ -32,21 +33,24 @@ const MAX_BATCH_BYTES: u64 = 1 << 30;
 
 /// `plan`, made to fail soon after `stop` says so. It looks the same from outside.
 pub fn interruptible(plan: Arc<dyn ExecutionPlan>, stop: &Stop) -> crate::Result<Arc<dyn ExecutionPlan>> {
-    Ok(wrap(plan, Consumer::Plain, stop)?)
+    Ok(wrap(plan, Consumer::Plain, false, stop)?)
 }
 
-fn wrap(node: Arc<dyn ExecutionPlan>, consumer: Consumer, stop: &Stop) -> Result<Arc<dyn ExecutionPlan>> {
+fn wrap(node: Arc<dyn ExecutionPlan>, consumer: Consumer, once: bool, stop: &Stop) -> Result<Arc<dyn ExecutionPlan>> {
+    let has_run = once.then(AtomicBool::default);
     // What is under it runs on workers, which add their own.
     if node.is_network_boundary() {
-        return Ok(Arc::new(Checkpoint { node, consumer, stop: stop.clone() }));
+        return Ok(Arc::new(Checkpoint { node, consumer, has_run, stop: stop.clone() }));
     }
     let mut node = join_filter::watch(node, stop)?;
-    let children = node.children().into_iter().map(|child| wrap(child.clone(), Consumer::of(&node), stop));
+    let children = node.children().into_iter().enumerate().map(|(side, child)| {
+        wrap(child.clone(), Consumer::of(&node), side == 0 && node.is::<NestedLoopJoinExec>(), stop)
+    });
     let children = children.collect::<Result<Vec<_>>>()?;
     if !children.is_empty() {
         node = node.with_new_children(children)?;
     }
-    Ok(Arc::new(Checkpoint { node, consumer, stop: stop.clone() }))
+    Ok(Arc::new(Checkpoint { node, consumer, has_run, stop: stop.clone() }))
 }
 
 /// What the operator above does with its input, beyond what the pool knows of.
@@ -80,12 +84,16 @@ impl Consumer {
 struct Checkpoint {
     node: Arc<dyn ExecutionPlan>,
     consumer: Consumer,
+    /// Set on the left of a nested loop join, which runs that side again to spill it if it does not fit. Operators
+    /// keep state from their first run, and the join then gives unmatched rows once for each partition.
+    has_run: Option<AtomicBool>,
     stop: Stop,
 }
 
 impl Checkpoint {
     fn around(&self, node: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Checkpoint { node, consumer: self.consumer.clone(), stop: self.stop.clone() })
+        let has_run = self.has_run.as_ref().map(|_| AtomicBool::default());
+        Arc::new(Checkpoint { node, consumer: self.consumer.clone(), has_run, stop: self.stop.clone() })
     }
 }
 
@@ -133,6 +141,9 @@ impl ExecutionPlan for Checkpoint {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if self.has_run.as_ref().is_some_and(|has_run| has_run.swap(true, Relaxed)) {
+            return resources_err!("one side of a join does not fit in the pool");
+        }
         let is_buffered = matches!(self.consumer, Consumer::Buffering);
         Ok(Box::pin(Checked {
             buffered: is_buffered.then(|| MemoryConsumer::new("Window").register(context.memory_pool())),

@@ -9,6 +9,7 @@ mod comparisons;
 mod frames;
 mod in_lists;
 mod laziness;
+mod offsets;
 mod powers;
 mod scalars;
 mod subqueries;
@@ -87,6 +88,7 @@ pub(crate) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
     let (mut lists, mut has_far_times, mut has_others) = (0, false, false);
     plan.apply_with_subqueries(|node| {
+        has_others = has_others || offsets::is_at_risk(node)?;
         node.apply_expressions(|expr| {
             expr.apply(|expr| {
                 let operands = comparisons::operands(expr);
@@ -109,6 +111,8 @@ pub(crate) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
         let is_filter = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
         let mender = Mender { columns: &input_columns(&node), has_lists: lists >= 2 };
         let mended = rewrite(node, |expr| mender.mend(expr, if is_filter { Use::Required } else { Use::Value }))?;
+        // The outermost one is safe as it is, and its sort can then spill.
+        let mended = mended.transform_data(|node| node.map_children(offsets::mend))?;
         // A far time has become microseconds, which the nodes above must see.
         if has_far_times { mended.data.recompute_schema().map(Transformed::yes) } else { Ok(mended) }
     });

@@ -277,3 +277,20 @@ fn a_subquery_with_no_row_is_null_and_a_cast_is_not_taken_for_its_operand() {
     ];
     assert_answers(&with_numbers(&scratch), &cases);
 }
+
+#[test]
+fn an_offset_inside_a_query_skips_the_rows_that_its_order_puts_first() {
+    let scratch = scratch_with(&[]);
+    let lake = with_numbers(&scratch);
+    for (query, rows) in [
+        ("SELECT sum(id) FROM (SELECT id FROM t ORDER BY host DESC, id OFFSET 2)", json!([[3]])),
+        ("SELECT id FROM (SELECT id FROM t ORDER BY id DESC OFFSET 2) ORDER BY id", json!([[1], [2]])),
+        ("SELECT id FROM (SELECT id FROM t ORDER BY id DESC LIMIT NULL OFFSET 3) ORDER BY id", json!([[1]])),
+        ("SELECT id FROM (SELECT id FROM t ORDER BY timestamp DESC OFFSET 3) ORDER BY id", json!([[1]])),
+        ("SELECT id FROM (SELECT id FROM (SELECT id FROM t ORDER BY -id LIMIT 3) OFFSET 2) ORDER BY id", json!([[2]])),
+        ("SELECT (SELECT id FROM t ORDER BY host DESC, id OFFSET 3)", json!([[2]])),
+        ("SELECT id FROM t ORDER BY host DESC, id OFFSET 3", json!([[2]])),
+    ] {
+        assert_eq!(lake.try_sql("", json!({"query": query})).ok()["rows"], rows, "{query}");
+    }
+}

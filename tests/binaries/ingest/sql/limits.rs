@@ -145,3 +145,23 @@ fn the_pool_report_names_operators_and_no_sql() {
     let unbounded = Lake::start(&scratch).query.get("/debug/memory-pool").ok();
     assert_eq!(unbounded, json!({"limit_bytes": null, "reserved_bytes": null, "top_consumers": null}));
 }
+
+#[test]
+fn a_join_with_no_equality_that_outgrows_the_pool_is_refused() {
+    let scratch = scratch_with(&[("NEEDLE_QUERY_MEMORY_POOL_BYTES", "3MiB")]);
+    let lake = Lake::start(&scratch);
+    let join = |rows: u64| {
+        let right = format!("SELECT value FROM range({}) WHERE value % 1000000 = 3", 8 * rows);
+        let both = format!("SELECT max(value) AS value FROM ({right}) UNION ALL SELECT value FROM ({right})");
+        let query = format!("SELECT count(*) FROM range({rows}) a LEFT JOIN ({both}) b ON a.value + b.value < 0");
+        lake.try_sql("", json!({"query": query}))
+    };
+    assert_eq!(join(1000).ok()["rows"], json!([[1000]]));
+    refused(&join(500_000), 503);
+    // Each step of a recursion may run that side anew.
+    let step = "SELECT i + 1 FROM range(2) r JOIN n ON r.value + i < 4 AND r.value * 2 < 1";
+    assert_eq!(
+        lake.sql(&format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL {step}) SELECT max(i) FROM n")),
+        json!([[4]])
+    );
+}
