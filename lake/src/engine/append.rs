@@ -16,7 +16,7 @@ use super::chunk::Chunk;
 use super::schedule::Urgency;
 use super::shape::Shape;
 use super::table::Table;
-use super::{Drain, Error, Lake, Result, Shared, Target};
+use super::{Drain, Error, Lake, Result, Shared, Target, Tenant};
 
 /// How long a forced write waits for its commit.
 const FORCE_PATIENCE: Duration = Duration::from_secs(30);
@@ -88,6 +88,16 @@ impl Lake {
     /// Stores one request's rows, all or none, even if the future is dropped. It makes the indexes that are only
     /// planned, once the rows are sure of their room.
     pub async fn append(&self, rows: Vec<(Target, RecordBatch)>, mode: CommitMode) -> Result<()> {
+        self.append_enrolling(rows, mode, None).await
+    }
+
+    /// The same, and at that point it also gives the tenant of `place` one of so many places, unless it has one.
+    pub async fn append_enrolling(
+        &self,
+        rows: Vec<(Target, RecordBatch)>,
+        mode: CommitMode,
+        place: Option<(Tenant, u32)>,
+    ) -> Result<()> {
         let (shared, started) = (&*self.shared, Instant::now());
         if mode == CommitMode::Force && shared.options.drain == Drain::Claim {
             return Err(Error::Invalid("commit=force does not work with --drain claim; use wait_for".into()));
@@ -96,53 +106,65 @@ impl Lake {
         let (bytes, deadline) =
             (|| rows.iter().map(|(_, batch)| batch.get_array_memory_size()).sum(), started + ROOM_PATIENCE);
         let existing: Vec<_> = rows.iter().filter_map(|(target, _)| target.table().cloned()).collect();
-        let makes_tables = existing.len() < rows.len();
-        let tables = match makes_tables {
-            true => shared.when_there_is_room(bytes, deadline, || self.make_tables(&rows)).await?,
+        let leaves_traces = existing.len() < rows.len() || place.is_some();
+        let tables = match leaves_traces {
+            true => shared.when_there_is_room(bytes, deadline, || self.prepare(&rows, place.clone())).await?,
             false => existing,
         };
-        // Rows for a table that is gone are as good as not stored. So a request for one table is checked beside its
-        // fsync, and any other before it is stored.
-        let beside = matches!(&rows[..], [(_, batch)] if batch.num_rows() > 0);
-        if shared.shares_catalog() && !beside {
-            shared.recheck(&tables).await?;
+        // Rows for a table that is gone are as good as not stored, so for one table the check beside the fsync is
+        // enough. Any other request is checked first too, since it can still be refused whole.
+        if !matches!(&rows[..], [(_, batch)] if batch.num_rows() > 0) {
+            shared.recheck(&tables).await;
+            if tables.iter().any(|table| table.is_dropped()) {
+                return Err(Error::Replaced);
+            }
         }
         let filled = tables.into_iter().zip(&rows).filter(|(_, (_, batch))| batch.num_rows() > 0);
         let parts: Vec<_> = filled.map(|(table, (target, batch))| Part::new(table, target, batch)).collect();
         if parts.is_empty() {
             return Ok(());
         }
-        let store = || std::future::ready(shared.store(&parts, mode, makes_tables));
+        let store = || std::future::ready(shared.store(&parts, mode, leaves_traces));
         let receipt = shared.when_there_is_room(bytes, deadline, store).await?;
         drop(rows);
         let (tables, position): (Vec<_>, _) = (parts.into_iter().map(|part| part.table).collect(), receipt.position());
         let synced = (mode != CommitMode::Auto).then(|| receipt.synced());
-        if shared.shares_catalog() && beside {
-            shared.recheck(&tables).await?;
-        }
+        shared.recheck(&tables).await;
         if let Some(synced) = synced {
             synced.await.map_err(unwritable)?;
         }
         if mode == CommitMode::Force {
             tables.iter().for_each(|table| shared.schedule.add(table, 0, Urgency::Now));
-            for table in tables {
+            for table in &tables {
                 let mut progress = table.progress.subscribe();
                 let settled = progress.wait_for(|progress| progress.dropped || progress.committed >= Some(position));
                 drop(timeout_at(started + FORCE_PATIENCE, settled).await.map_err(|_| Error::CommitTimeout)?);
             }
         }
-        Ok(())
+        check_all_kept(&tables)
     }
 
-    /// Gives each target's table, and makes those that are planned. `None`, with none made, if the buffer is full.
-    async fn make_tables(&self, rows: &[(Target, RecordBatch)]) -> Result<Option<Vec<Arc<Table>>>> {
+    /// Takes the `place`, makes the planned tables, and gives each target's. `None`, with nothing done, if the buffer
+    /// is full.
+    async fn prepare(
+        &self,
+        rows: &[(Target, RecordBatch)],
+        place: Option<(Tenant, u32)>,
+    ) -> Result<Option<Vec<Arc<Table>>>> {
         let targets: Vec<_> = rows.iter().map(|(target, _)| target.clone()).collect();
         let make = move |shared: &Shared| {
             let _naming = shared.naming.lock();
             shared.check_standing()?;
             shared.wal.check().map_err(unwritable)?;
-            let tables = || targets.iter().map(|target| shared.table_of(target)).collect::<Result<Vec<_>>>();
-            (!shared.wal.is_full()).then(tables).transpose()
+            if shared.wal.is_full() {
+                return Ok(None);
+            }
+            if let Some((tenant, most)) = &place
+                && !shared.enrol(tenant, *most)?
+            {
+                return Err(Error::NoPlace);
+            }
+            targets.iter().map(|target| shared.table_of(target)).collect::<Result<_>>().map(Some)
         };
         self.blocking(make).await
     }
@@ -152,6 +174,16 @@ impl Part {
     fn new(table: Arc<Table>, target: &Target, batch: &RecordBatch) -> Self {
         let shape = target.shape.clone();
         Part { table, chunk: Arc::new(Chunk::new(batch.clone(), &shape.keyed)), shape }
+    }
+}
+
+/// Fails if any of the `tables` that a write's rows went to has been dropped since.
+fn check_all_kept(tables: &[Arc<Table>]) -> Result<()> {
+    let dropped = tables.iter().filter(|table| table.is_dropped());
+    match Vec::from_iter(dropped.map(|table| table.committed().row.name.clone())) {
+        names if names.is_empty() => Ok(()),
+        names if names.len() == tables.len() => Err(Error::Replaced),
+        names => Err(Error::PartlyReplaced(names)),
     }
 }
 
@@ -190,7 +222,7 @@ impl Shared {
         }
     }
 
-    /// Gives `None` if the buffer is full, unless the write `had_room` and has made tables on the strength of that.
+    /// Gives `None` if the buffer is full, unless the write `had_room` and has left traces on the strength of that.
     fn store(&self, parts: &[Part], mode: CommitMode, had_room: bool) -> Result<Option<Receipt>> {
         let rows: Vec<_> = parts.iter().map(|part| (part.table.uuid, &part.chunk.rows)).collect();
         let _in_order = self.appending.lock();

@@ -24,6 +24,16 @@ pub enum Error {
     #[error("the index was dropped or made during the request; send it again")]
     Replaced,
 
+    /// These indexes were dropped while the rows were being stored, and the others have theirs.
+    #[error(
+        "an index was dropped during the request, and only the others have their rows; sending it again repeats those"
+    )]
+    PartlyReplaced(Vec<String>),
+
+    /// The tenant is new, and all places are taken.
+    #[error("the lake has no place for another tenant")]
+    NoPlace,
+
     /// The same request may work later.
     #[error("{0}")]
     Unavailable(String),
@@ -42,11 +52,12 @@ impl Error {
     pub fn status(&self) -> u16 {
         match self {
             Error::Invalid(_) => 400,
+            Error::NoPlace => 403,
             Error::NotFound(_) => 404,
             Error::Conflict(_) => 409,
             Error::Storage(_) => 500,
             Error::Replaced | Error::Unavailable(_) => 503,
-            Error::CommitTimeout => 504,
+            Error::CommitTimeout | Error::PartlyReplaced(_) => 504,
         }
     }
 }

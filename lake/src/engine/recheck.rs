@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::Shared;
 use super::table::Table;
-use super::{Error, Result, Shared};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -41,10 +41,10 @@ impl Rechecks {
 }
 
 impl Shared {
-    /// Fails with [`Error::Replaced`] if one of `tables` is gone.
-    pub(super) async fn recheck(&self, tables: &[Arc<Table>]) -> Result<()> {
+    /// Closes those of `tables` that another process has dropped.
+    pub(super) async fn recheck(&self, tables: &[Arc<Table>]) {
         let Rechecks { questions, overdue } = &self.rechecks;
-        if !self.catalog.is_down() {
+        if self.shares_catalog() && !self.catalog.is_down() {
             let (answered, answer) = oneshot::channel();
             // It is put even if it is not waited for, so that an answer comes to end the delay.
             let asked = questions.send(Some(Question { tables: tables.into(), answered })).is_ok();
@@ -52,7 +52,6 @@ impl Shared {
                 overdue.store(true, Relaxed);
             }
         }
-        if tables.iter().any(|table| table.is_dropped()) { Err(Error::Replaced) } else { Ok(()) }
     }
 
     /// The work of the thread that asks.

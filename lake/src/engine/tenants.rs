@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::catalog::Statement;
-use super::{Lake, Result};
+use super::{Lake, Result, Shared};
 
 /// Whose tables and templates these are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,7 +12,7 @@ pub struct Tenant(pub(super) Arc<str>);
 
 impl Default for Tenant {
     fn default() -> Self {
-        Tenant("default".into())
+        Tenant(Tenant::DEFAULT.into())
     }
 }
 
@@ -40,6 +40,8 @@ impl Default for Caller {
 }
 
 impl Tenant {
+    /// The id of the tenant that a request has if it names none.
+    pub const DEFAULT: &str = "default";
     /// What [`Tenant::new`] takes, in words.
     pub const RULE: &str = "1 to 128 letters, digits, `_` or `-`";
 
@@ -56,8 +58,15 @@ impl Tenant {
 }
 
 impl Lake {
+    /// Whether `tenant` has one of `most` places, or one is free. It changes nothing.
+    pub fn could_enrol(&self, tenant: &Tenant, most: u32) -> Result<bool> {
+        self.shared.places(tenant).map(|(has_one, taken)| has_one || taken < most.into())
+    }
+}
+
+impl Shared {
     /// Gives `tenant` one of `most` places, unless it has one. False if they are all taken.
-    pub fn enrol(&self, tenant: &Tenant, most: u32) -> Result<bool> {
+    pub(super) fn enrol(&self, tenant: &Tenant, most: u32) -> Result<bool> {
         // Processes that count at the same time choose the same number, and only one of them can insert it.
         const TAKE: &str = "INSERT INTO needle_tenants SELECT $1, highest + 1 \
                             FROM (SELECT COALESCE(max(place), 0) AS highest, count(*) AS taken FROM needle_tenants) AS places \
@@ -66,20 +75,15 @@ impl Lake {
             match self.places(tenant)? {
                 (true, _) => return Ok(true),
                 (false, taken) if taken >= most.into() => return Ok(false),
-                _ => self.shared.catalog.change(Statement::new(TAKE).bind(tenant.as_str()).bind(i64::from(most)))?,
+                _ => self.catalog.change(Statement::new(TAKE).bind(tenant.as_str()).bind(i64::from(most)))?,
             };
         }
-    }
-
-    /// What [`Lake::enrol`] would say now. It changes nothing.
-    pub fn could_enrol(&self, tenant: &Tenant, most: u32) -> Result<bool> {
-        self.places(tenant).map(|(has_one, taken)| has_one || taken < most.into())
     }
 
     /// Whether `tenant` has a place, and how many are taken.
     fn places(&self, tenant: &Tenant) -> Result<(bool, i64)> {
         const COUNT: &str = "SELECT count(CASE WHEN tenant = $1 THEN 1 END), count(*) FROM needle_tenants";
-        let counts = self.shared.catalog.select::<(i64, i64)>(Statement::new(COUNT).bind(tenant.as_str()))?;
+        let counts = self.catalog.select::<(i64, i64)>(Statement::new(COUNT).bind(tenant.as_str()))?;
         Ok(counts.first().map_or((false, 0), |(own, taken)| (*own > 0, *taken)))
     }
 }

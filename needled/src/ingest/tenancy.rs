@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use clap::Args;
 use http::HeaderMap;
 use http::request::Parts;
-use lake::engine::{self, Lake, Tenant};
+use lake::engine::{Lake, Tenant};
 use parking_lot::RwLock;
 
 use super::Refused;
@@ -66,30 +66,27 @@ impl Tenancy {
         if !self.flags.allowed_tenants.is_empty() && !self.flags.allowed_tenants.contains(&tenant) {
             return deny("not_allowed", "this tenant is not one of --allowed-tenants");
         }
-        self.check_place(&tenant, Lake::could_enrol)?;
+        if let Some((tenant, most)) = self.place_for(&tenant)
+            && !tokio::task::block_in_place(|| self.lake.could_enrol(&tenant, most))?
+        {
+            return Err(self.at_capacity());
+        }
         Ok(tenant)
     }
 
-    /// Has a tenant that was identified count towards `--max-tenants`, for a write that is about to be stored.
-    pub fn enrol(&self, tenant: &Tenant) -> Result<(), Refused> {
-        if !self.admitted.read().contains(tenant) {
-            self.check_place(tenant, Lake::enrol)?;
-            self.admitted.write().insert(tenant.clone());
-        }
-        Ok(())
+    /// The place under `--max-tenants` that a write must take, unless its tenant is known to need none.
+    pub fn place_for(&self, tenant: &Tenant) -> Option<(Tenant, u32)> {
+        let needs_none = tenant.as_str() == Tenant::DEFAULT || self.admitted.read().contains(tenant);
+        (!needs_none).then(|| (tenant.clone(), self.flags.max_tenants))
     }
 
-    fn check_place(
-        &self,
-        tenant: &Tenant,
-        ask: fn(&Lake, &Tenant, u32) -> engine::Result<bool>,
-    ) -> Result<(), Refused> {
-        if *tenant == Tenant::default()
-            || tokio::task::block_in_place(|| ask(&self.lake, tenant, self.flags.max_tenants))?
-        {
-            return Ok(());
-        }
-        Err(self.auth.deny("at_capacity", "this tenant is new, and the lake already has --max-tenants").into())
+    /// Notes that a tenant that was identified has its place.
+    pub fn admit(&self, tenant: Tenant) {
+        self.admitted.write().insert(tenant);
+    }
+
+    pub fn at_capacity(&self) -> Refused {
+        self.auth.deny("at_capacity", "this tenant is new, and the lake already has --max-tenants").into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! From a body to stored rows.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
@@ -20,6 +21,9 @@ const MAX_GROWTH: usize = 8;
 const MIN_RESULT_BYTES: usize = 128 << 20;
 /// How often a request is parsed again because an index was dropped under it.
 const RETRIES: usize = 2;
+
+/// The indexes that have their rows of a request, while it is read again for another that was dropped under it.
+type Stored = HashMap<String, Target>;
 
 /// Where a request's documents go.
 pub enum Documents<'a> {
@@ -45,7 +49,7 @@ impl Intake {
             let target = self.0.lake.target(&write.tenant, index).await?;
             let read = || otlp::read(signal, encoding, &body, target.mapping(), &batching);
             let export = self.compute(body.len(), read).await?;
-            if self.store(&write, vec![(target, export.rows)]).await? {
+            if self.store(&write, vec![(target, export.rows)], &mut Stored::new()).await? {
                 self.0.meters.rejected_rows.inc_by(export.rejected);
                 return Ok(export.response);
             }
@@ -69,22 +73,43 @@ impl Intake {
             }
             Documents::Single { index, id } => bulk::Request::single(&body, index, id),
         };
-        let _actions = self.reserve(request.bytes())?;
+        let (_actions, mut stored) = (self.reserve(request.bytes())?, Stored::new());
+        self.index_all(&write, &request, body.len(), started, &mut stored).await.map_err(|refused| {
+            // Any other status would say that it is safe to send the request again.
+            let is_true = stored.is_empty() || refused.status == StatusCode::GATEWAY_TIMEOUT;
+            if is_true { refused } else { Error::PartlyReplaced(Vec::new()).into() }
+        })
+    }
+
+    async fn index_all(
+        &self,
+        write: &Write,
+        request: &bulk::Request<'_>,
+        body_bytes: usize,
+        started: Instant,
+        stored: &mut Stored,
+    ) -> Result<(StatusCode, Bytes), Refused> {
+        let batching = self.batching(write);
         for _ in 0..=RETRIES {
             let mut targets = Vec::new();
             for index in request.indexes() {
-                targets.push(self.find(&write, index).await?);
+                targets.push(match index.and_then(|index| stored.get(index)) {
+                    Some(target) => Ok(target.clone()),
+                    None => self.find(write, index).await?,
+                });
             }
             let mappings: Vec<_> = targets
                 .iter()
                 .map(|found| found.as_ref().map(|target| &**target.mapping()).map_err(Clone::clone))
                 .collect();
             let bulk::Outcome { rows, reply } =
-                self.compute(body.len(), || request.read(&mappings, rand::random(), &batching)).await?;
+                self.compute(body_bytes, || request.read(&mappings, rand::random(), &batching)).await?;
             let reservation = self.reserve(reply.bytes())?;
             let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::OK);
+            let mut rows = Vec::from_iter(targets.into_iter().flatten().zip(rows));
+            rows.retain(|(target, _)| !stored.contains_key(target.name()));
             // A single document that fails is a refusal, which makes no index.
-            if !status.is_success() || self.store(&write, targets.into_iter().flatten().zip(rows).collect()).await? {
+            if !status.is_success() || rows.is_empty() || self.store(write, rows, stored).await? {
                 self.0.meters.rejected_rows.inc_by(reply.failures as u64);
                 let (json, start) = reply.finish(started.elapsed().as_millis() as u64);
                 return Ok((status, charged(json, reservation).slice(start..)));
@@ -106,29 +131,42 @@ impl Intake {
         }
     }
 
-    /// False if an index was dropped meanwhile, in which case nothing is stored.
-    async fn store(&self, write: &Write, rows: Vec<(Target, RecordBatch)>) -> Result<bool, Refused> {
+    /// False if an index was dropped meanwhile. Any others that have their rows by then are added to `stored`.
+    async fn store(
+        &self,
+        write: &Write,
+        rows: Vec<(Target, RecordBatch)>,
+        stored: &mut Stored,
+    ) -> Result<bool, Refused> {
         if self.0.aborting.is_cancelled() {
             return Err(Refusal::ShuttingDown.into());
         }
         let reservation = self.reserve(rows.iter().map(|(_, batch)| batch.get_array_memory_size()).sum())?;
-        self.0.tenancy.enrol(&write.tenant)?;
         let (shared, tenant, commit) = (self.0.clone(), write.tenant.clone(), write.commit);
         let append = async move {
-            let (_reservation, appended) = (reservation, shared.lake.append(rows.clone(), commit).await);
-            if matches!(appended, Ok(()) | Err(Error::CommitTimeout)) {
-                for (target, batch) in rows {
-                    shared.meters.rows.inc_by(batch.num_rows() as u64);
-                    shared.stream.publish(&tenant, target.name(), batch);
+            let (_reservation, mut rows, place) = (reservation, rows, shared.tenancy.place_for(&tenant));
+            let appended = shared.lake.append_enrolling(rows.clone(), commit, place.clone()).await;
+            match &appended {
+                Ok(()) | Err(Error::CommitTimeout) => {}
+                Err(Error::PartlyReplaced(dropped)) => {
+                    rows.retain(|(target, _)| !dropped.iter().any(|name| name == target.name()));
                 }
+                Err(_) => return (appended, Vec::new()),
             }
-            appended
+            if let Some((tenant, _)) = place {
+                shared.tenancy.admit(tenant);
+            }
+            for (target, batch) in &rows {
+                shared.meters.rows.inc_by(batch.num_rows() as u64);
+                shared.stream.publish(&tenant, target.name(), batch.clone());
+            }
+            (appended, rows)
         };
         // Rows outlive a writer that hangs up, and then they must still reach the stream.
         let append = async {
             if self.0.stream.has_listeners(&write.tenant) { tokio::spawn(append).await } else { Ok(append.await) }
         };
-        let appended = tokio::select! {
+        let (appended, kept) = tokio::select! {
             biased;
             appended = append => appended.map_err(|_| Refusal::Panicked)?,
             // A 503 would say that it is safe to send the rows again.
@@ -139,7 +177,11 @@ impl Intake {
         };
         match appended {
             Ok(()) => Ok(true),
-            Err(Error::Replaced) => Ok(false),
+            Err(Error::Replaced | Error::PartlyReplaced(_)) => {
+                stored.extend(kept.into_iter().map(|(target, _)| (target.name().to_owned(), target)));
+                Ok(false)
+            }
+            Err(Error::NoPlace) => Err(self.0.tenancy.at_capacity()),
             Err(error) => Err(error.into()),
         }
     }

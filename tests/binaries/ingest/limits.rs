@@ -120,11 +120,11 @@ fn while_commits_fail_a_full_buffer_answers_503_and_loses_nothing() {
 #[test]
 fn a_refused_write_makes_no_index_and_takes_no_tenants_place() {
     let scratch = scratch_with(&[("NEEDLE_WAL_BUFFER_BYTES", "100000")]);
-    let lake = Lake::run(lake_command(&scratch, "--auto-create --trust-scope-header --max-tenants 1"));
+    let lake = Lake::run(lake_command(&scratch, "--auto-create --trust-scope-header --max-tenants 2"));
     let send = |tenant: &str, body: &str| {
         lake.ingest.send("POST /new/_doc", &[&format!("X-Scope-OrgID: {tenant}")], body).status
     };
-    assert_eq!([send("default", "{"), send("a", "{"), send("b", "{}"), send("a", "{}")], [400, 400, 201, 403]);
+    assert_eq!([send("default", "{"), send("a", "{"), send("b", "{}")], [400, 400, 201]);
 
     // Each record repeats its resource.
     let mut export = logs(json!(vec![json!({}); 200]));
@@ -136,6 +136,9 @@ fn a_refused_write_makes_no_index_and_takes_no_tenants_place() {
     let table = PathBuf::from(lake.status("orders")["location"].as_str().unwrap());
     std::fs::write(table.join("data"), "in the way").unwrap();
     lake.store("wait_for", 0..10_000);
-    assert_eq!(send("default", "{}"), 503);
+    assert_eq!([send("default", "{}"), send("c", "{}")], [503, 503]);
     assert_eq!(lake.query.get("/api/v1/indexes/new").status, 404);
+    std::fs::remove_file(table.join("data")).unwrap();
+    eventually("the last place is given", || send("d", "{}") == 201);
+    assert_eq!([send("a", "{}"), send("c", "{}")], [403, 403]);
 }

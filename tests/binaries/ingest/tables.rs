@@ -64,3 +64,23 @@ fn lookups_during_commits_see_each_acknowledged_row_once() {
     });
     assert_eq!(lake.stored().len(), 60);
 }
+
+#[test]
+fn a_write_to_two_indexes_reaches_each_once_if_one_is_recreated_before_its_answer() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::with_orders(&scratch);
+    lake.create("slow");
+    let obstacle = PathBuf::from(lake.status("slow")["location"].as_str().unwrap()).join("data");
+    std::fs::write(&obstacle, "in the way").unwrap();
+    let body = ["slow", "orders"]
+        .map(|index| format!("{}\n{}\n", json!({"index": {"_index": index}}), json!({"k": "a", "n": 1})));
+    std::thread::scope(|scope| {
+        let write = scope.spawn(|| lake.ingest.send("POST /_bulk?commit=force", &[], body.concat()).ok());
+        eventually("the rows are stored", || lake.stored() == [1]);
+        assert_eq!(lake.query.send("DELETE /api/v1/indexes/orders", &[], "").status, 204);
+        lake.create("orders");
+        std::fs::remove_file(&obstacle).unwrap();
+        assert_eq!(write.join().unwrap()["errors"], false);
+    });
+    assert_eq!((lake.stored(), lake.rows("slow", "a").len()), (vec![1], 1));
+}

@@ -149,3 +149,26 @@ fn f24_tenants_with_the_same_index_and_key_share_nothing() {
     assert_eq!(all_ids(&lake.lake.view(&other, "orders").unwrap()), [5, 6]);
     assert_eq!(lake.lake.indexes(&other).unwrap().len(), 3);
 }
+
+#[test]
+fn a_write_is_not_acknowledged_for_an_index_that_is_dropped_during_its_fsync() {
+    let disk = wal::fake::FakeDisk::new();
+    let lake = Fixture::with(|options| options.wal.disk = Arc::new(disk.clone()));
+    lake.lake.create_index(&tenant(), config("other", &["k"], &[])).unwrap();
+    let write_to = |indexes: &[&'static str]| {
+        let targets = indexes.iter().map(|index| lake.target(index).unwrap());
+        let rows = Vec::from_iter(targets.map(|target| (target.clone(), batch(&target, 0..1, 1))));
+        let (stalled, table) = (disk.stall_syncs(), lake.lake.shared.table(&tenant(), "orders").unwrap());
+        std::thread::scope(|threads| {
+            let write = threads.spawn(|| lake.append(rows, CommitMode::WaitFor));
+            eventually("the rows are in the log", || lake.lake.stats().buffered_bytes > 0);
+            let drop_it = threads.spawn(|| lake.recreate());
+            eventually("the table is gone", || table.is_dropped());
+            drop(stalled);
+            drop_it.join().and_then(|()| write.join()).unwrap()
+        })
+    };
+    assert!(matches!(write_to(&["orders"]), Err(Error::Replaced)));
+    assert!(matches!(write_to(&["other", "orders"]), Err(Error::PartlyReplaced(names)) if names == ["orders"]));
+    assert_eq!((all_ids(&lake.lake.view(&tenant(), "other").unwrap()), all_ids(&lake.view())), (vec![0], vec![]));
+}

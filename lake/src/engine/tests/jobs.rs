@@ -43,7 +43,7 @@ fn the_first_end_of_a_job_stands_and_recovery_checks_the_lease_as_it_writes() {
 #[test]
 fn tenants_that_enrol_at_once_fill_the_places_exactly() {
     let fixture = Fixture::new();
-    let enrol = |n: u32| fixture.lake.enrol(&Tenant::new(&format!("t{n}")).unwrap(), 3).unwrap();
+    let enrol = |n: u32| fixture.lake.shared.enrol(&Tenant::new(&format!("t{n}")).unwrap(), 3).unwrap();
     let enrolled = std::thread::scope(|threads| {
         [0, 1, 2, 3, 4, 5].map(|n| threads.spawn(move || enrol(n))).map(|thread| thread.join().unwrap())
     });
