@@ -1,9 +1,12 @@
 //! The first rows of an order by one column. A reader drops those that cannot be among them before it decodes the rest.
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use arrow::compute::{SortOptions, concat, filter, sort_limit};
+use arrow::datatypes::Float64Type;
 use datafusion::error::Result;
 
 use super::Top;
@@ -41,8 +44,12 @@ impl Leaders {
         if leaders.is_null(place) && !order.nulls_first {
             return Ok(());
         }
-        let (last, keeps_up) =
-            (Scalar::new(leaders.slice(place, 1)), if order.descending { cmp::gt_eq } else { cmp::lt_eq });
+        let mut last = leaders.slice(place, 1);
+        // The two zeros tie, though not for the kernels, so the later one is the bound.
+        if last.as_primitive_opt::<Float64Type>().is_some_and(|last| last.is_valid(0) && last.value(0) == 0.0) {
+            last = Arc::new(Float64Array::from(vec![if order.descending { -0.0 } else { 0.0 }]));
+        }
+        let (last, keeps_up) = (Scalar::new(last), if order.descending { cmp::gt_eq } else { cmp::lt_eq });
         for (values, passing) in batches {
             let mut kept = super::filter::known_true(&keeps_up(*values, &last)?);
             if let Some(nulls) = values.nulls().filter(|_| order.nulls_first) {
@@ -51,5 +58,22 @@ impl Leaders {
             **passing = &**passing & &kept;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scan::Order;
+
+    #[test]
+    fn both_zeros_tie_with_a_last_leader_that_is_either() {
+        let values: ArrayRef = Arc::new(Float64Array::from(vec![-1.0, -0.0, 0.0, 1.0]));
+        for (descending, kept) in [(false, [true, true, true, false]), (true, [false, true, true, true])] {
+            let top = Top { place: 0, order: Order { descending, nulls_first: false }, count: 2 };
+            let mut passing = BooleanBuffer::new_set(4);
+            Leaders::new(top).sift(&mut [(&values, &mut passing)]).unwrap();
+            assert_eq!(Vec::from_iter(&passing), kept);
+        }
     }
 }

@@ -14,7 +14,9 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Sort, TableScan, TableType, lit, when};
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, Expr, LogicalPlan, Operator, Projection, Sort, TableScan, TableType, lit, when,
+};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::prune::column_of;
@@ -36,13 +38,21 @@ pub(super) fn apply(plan: LogicalPlan) -> Result<LogicalPlan> {
         let replacement = match &node {
             LogicalPlan::Aggregate(aggregate) => summarize(aggregate, None)?,
             LogicalPlan::Sort(sort) if let Some(first) = sort.expr.first() => {
-                with_input(&node, order(&sort.input, &first.expr, sort)?)?
+                with_input(&node, order(&sort.input, without_zero(&first.expr), sort)?)?
             }
             _ => None,
         };
         Ok(replacement.map_or_else(|| Transformed::no(node), Transformed::yes))
     });
     Ok(rewritten?.data)
+}
+
+/// A float is sorted with `0.0` added, which makes its two zeros tie. They tie in a scan too.
+fn without_zero(key: &Expr) -> &Expr {
+    match key {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right }) if **right == lit(0.0_f64) => left,
+        _ => key,
+    }
 }
 
 fn with_input(node: &LogicalPlan, input: Option<LogicalPlan>) -> Result<Option<LogicalPlan>> {

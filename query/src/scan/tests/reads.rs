@@ -43,6 +43,8 @@ async fn a_scan_reads_only_what_its_answer_needs() {
     assert_eq!(rows, plainly(&oracle, sql).await);
     assert!(rows.len() > 10 && stats.rows_scanned < 5000, "{stats:?}");
     let decoded = async |sql| fixture.query(&scanner, sql).await.stats.scan.unwrap().decoded_bytes;
+    let by_float = fixture.query(&scanner, "SELECT * FROM t ORDER BY x LIMIT 10").await.plan;
+    assert!(datafusion::physical_plan::displayable(&*by_float).indent(false).to_string().contains("top=10"));
     assert!(decoded("SELECT * FROM t ORDER BY id DESC LIMIT 10").await < decoded("SELECT * FROM t").await / 5);
 
     let Outcome { stats, plan, .. } = fixture.query(&scanner, "SELECT sum(id), sum(x) FROM t").await;
