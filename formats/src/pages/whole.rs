@@ -1,4 +1,7 @@
 //! The whole-page path: the `parquet` crate parses, decompresses and decodes, so any page that it reads works.
+//!
+//! It asks for stored bytes only, so a page is decompressed for each read. The plain bytes that callers cache lack the
+//! page's header, and would not spare the decoding of every value before the wanted one.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,6 +21,7 @@ use super::picked::Picked;
 use super::values::Width;
 use super::view::{OrInvalid, PageAccess, PageView};
 use super::{Chunk, PageError, PageInfo, codec_of};
+use crate::claims::is_plausible;
 use crate::wire::Damage;
 
 /// Pages in memory, as the `parquet` crate's readers take them.
@@ -76,6 +80,10 @@ pub(super) fn pick<A: PageAccess>(
 ) -> Result<(), A::Error> {
     let read = |view: &PageView| parse(view.info, access.stored(&view.whole())?, chunk.column).or_invalid(access);
     let mut pages = VecDeque::from([read(view)?]);
+    // The survey has checked that the values of a dictionary are there, but not those of this page.
+    if !is_plausible(&pages[0], chunk.column) {
+        return Err(Damage("it claims more values than it holds")).or_invalid(access);
+    }
     let encoding = pages[0].encoding();
     let uses_dictionary = matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
     if let Some(info) = chunk.dictionary.filter(|_| uses_dictionary) {

@@ -2,7 +2,10 @@
 
 use std::fs;
 
+use arrow::array::RecordBatch;
 use needle::{Control, Error, Index, Query, RefreshOptions, Settings, Silent};
+use parquet::basic::Encoding;
+use parquet::file::properties::WriterProperties;
 use rand::prelude::*;
 
 use crate::lake::*;
@@ -161,4 +164,24 @@ fn f5_a_corrupt_file_fails_only_its_own_build_or_lookup() {
         }
     }
     assert!(refused > rounds);
+}
+
+#[test]
+fn f5_a_delta_page_that_claims_trillions_of_values_fails_only_its_lookup() {
+    for encoding in [Encoding::DELTA_LENGTH_BYTE_ARRAY, Encoding::DELTA_BYTE_ARRAY] {
+        let lake = Lake::new();
+        let rows = RecordBatch::try_from_iter([("k", texts(["x", "y"])), ("v", texts(["some words", "more text"]))]);
+        let properties =
+            WriterProperties::builder().set_dictionary_enabled(false).set_column_encoding("v".into(), encoding);
+        lake.write_with("f.parquet", &rows.unwrap(), properties.build());
+        let file = lake.path("data/f.parquet");
+        let mut bytes = fs::read(&file).unwrap();
+        // Blocks of 128 values in 4 miniblocks, and then the number of values.
+        let count = bytes.windows(4).position(|header| header == [0x80, 1, 4, 2]).unwrap() + 3;
+        bytes[count..count + 7].copy_from_slice(&[0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x0f]);
+        fs::write(&file, bytes).unwrap();
+        lake.refresh(&keyed_by("k"));
+        let error = lake.lookup("x", &Query::default()).unwrap_err().to_string();
+        assert!(error.contains("f.parquet") && error.contains("claims more values"), "{error}");
+    }
 }
