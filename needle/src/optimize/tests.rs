@@ -226,6 +226,11 @@ fn both_sides_may_be_on_a_store() {
     let stores = Stores::with_options(s3.options());
     s3.put("data/day=1/f.parquet", parquet(&batch([("k", texts(["b", "a"]))])));
     let to = |out| optimize(&stores, &OptimizeOptions::new("s3://lake/data", out, vec!["k".into()]), &Silent);
+    s3.put(&format!("killed/{MARKER}"), "");
+    assert!(to("s3://lake/killed").unwrap_err().to_string().contains("unfinished copy"));
+    // What a store's console writes for a new folder.
+    s3.put("made/", "");
+    assert_eq!(to("s3://lake/made").unwrap().rows, 2);
     to("s3://lake/data-by-k").unwrap();
     assert_eq!(copy(&stores, "s3://lake/data-by-k"), [[json!({"k": "a", "day": 1}), json!({"k": "b", "day": 1})]]);
     for out in ["s3://lake/data-by-k", "s3://lake/data/copy", "s3://lake"] {

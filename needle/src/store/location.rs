@@ -136,6 +136,8 @@ impl Location {
     }
 
     /// The names of some entries of this folder, at the cost of one request. Empty only if the folder is.
+    ///
+    /// On a store they may be at any depth, and the folder's own marker has the empty name.
     pub(crate) fn sample(&self) -> Result<Vec<String>> {
         match self.place.clone() {
             Place::Local(path) => local::names(&path),

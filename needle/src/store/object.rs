@@ -164,7 +164,8 @@ impl Object {
             Kind::Http => client.list_with_delimiter(Some(&self.path)).await.map(|listing| listing.objects),
             _ => client.list(Some(&self.path)).take(1000).try_collect().await,
         };
-        Ok(objects.map_err(|error| self.failed(error))?.into_iter().map(|meta| meta.location.into()).collect())
+        let name = |meta: &ObjectMeta| Some(Path::from_iter(meta.location.prefix_match(&self.path)?).into());
+        Ok(objects.map_err(|error| self.failed(error))?.iter().filter_map(name).collect())
     }
 
     pub async fn put_if(&self, bytes: Bytes, previous: Option<Identity>) -> Result<()> {
