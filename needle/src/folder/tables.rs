@@ -30,7 +30,11 @@ impl Format {
     /// Whether a log folder with this file in it is really the format's: `metadata` is a common name.
     fn is_proved_by(self, file: &str) -> bool {
         let endings = [".metadata.json", ".metadata.json.gz", "version-hint.text"];
-        !matches!(self, Format::Iceberg) || endings.iter().any(|ending| file.ends_with(ending))
+        // A store lists thousands of manifests, named `<uuid>-m0.avro`, before a Hadoop table's `v1.metadata.json`.
+        let manifest = file.strip_suffix(".avro").and_then(|stem| stem.rsplit('/').next()?.split_at_checked(36));
+        !matches!(self, Format::Iceberg)
+            || endings.iter().any(|ending| file.ends_with(ending))
+            || manifest.is_some_and(|(_, rest)| rest.strip_prefix("-m").is_some_and(|n| n.parse::<u32>().is_ok()))
     }
 
     /// Whether `log` is a log folder of this format. What may not be looked into is taken not to be.

@@ -167,6 +167,13 @@ fn a_folder_that_is_holds_or_lies_in_a_table_is_refused() {
 }
 
 #[test]
+fn a_table_is_recognized_when_manifests_fill_the_first_page_of_its_listing() {
+    let tree = Tree::new(&["t/metadata/v1.metadata.json", "t/data/a.parquet"]);
+    (0..1000).for_each(|n| tree.s3.put(&format!("t/metadata/{n:08x}-50b0-4c94-b5d0-7024b8478146-m0.avro"), "Obj"));
+    assert_refused(tree.list("s3://lake", "t/data"), "Iceberg");
+}
+
+#[test]
 fn a_missing_or_failing_folder_is_an_error() {
     let tree = Tree::new(&["t/a.parquet"]);
     for data in ["gone", "gone.parquet", "gone/*.parquet"] {
