@@ -4,6 +4,7 @@ mod add;
 mod columns;
 mod compact;
 mod forget;
+mod lock;
 mod refresh;
 mod resolve;
 mod session;

@@ -6,32 +6,30 @@
 //! Parts are deleted only if they were listed before a swap that succeeded and does not name them. Any other writer that
 //! made one of them had read an older registry, so its own swap must fail, however long it was paused.
 
-use std::fs::{self, File, TryLockError};
-use std::time::{Duration, Instant};
+use std::fs;
 
 use chrono::{TimeDelta, Utc};
 use formats::file::Identity;
 
+use super::lock::Lock;
 use crate::registry::{self, PARTS, REGISTRY, Registry, RetiredPart};
 use crate::store::{Location, TEMP_PREFIX};
 use crate::{Error, Result};
 
 /// How long a part stays after the last registry that named it, so that running readers finish.
 const GRACE: TimeDelta = TimeDelta::hours(1);
-/// A daemon that follows its data takes the lock briefly and often.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Session<'a> {
     index: &'a Location,
     /// The registry as it was read, or why it could not be decoded. There is none before the first build.
     pub read: Option<Result<Registry>>,
     identity: Option<Identity>,
-    _lock: Option<File>,
+    _lock: Option<Lock>,
 }
 
 impl<'a> Session<'a> {
     pub fn begin(index: &'a Location) -> Result<Self> {
-        let lock = lock(index)?;
+        let lock = Lock::take(index)?;
         let (read, identity) = Registry::fetch(index)?.map(|(bytes, id)| (Registry::decode(&bytes, index), id)).unzip();
         Ok(Session { index, read, identity, _lock: lock })
     }
@@ -89,25 +87,5 @@ impl<'a> Session<'a> {
         let entries = fs::read_dir(folder).map_err(|error| Error::io(self.index, error))?;
         let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
         names.filter(|name| name.starts_with(TEMP_PREFIX)).map(|name| self.index.join(&name)).collect()
-    }
-}
-
-fn lock(index: &Location) -> Result<Option<File>> {
-    let Some(folder) = index.as_local() else { return Ok(None) };
-    let failed = |error| Error::io(index, error);
-    // This makes the folder durably.
-    let path = index.join("lock")?;
-    drop(if folder.is_dir() { None } else { Some(path.temp_file()?) });
-    let file = File::options().create(true).append(true).open(folder.join("lock")).map_err(failed)?;
-    let started = Instant::now();
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(Some(file)),
-            Err(TryLockError::Error(error)) => return Err(failed(error)),
-            Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
-                return Err(Error::Conflict(index.to_string()));
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-        }
     }
 }

@@ -275,3 +275,22 @@ fn a_file_that_would_take_a_default_column_away_is_refused_by_name() {
         assert_eq!(lake.ns("x"), [0, 1]);
     }
 }
+
+#[test]
+fn a_writer_that_leaves_no_index_leaves_the_folder_as_it_was() {
+    let lake = Lake::new();
+    lake.write_keys("a.parquet", "x", 0);
+    let fail = || lake.try_refresh(&keyed_by("absent"), &RefreshOptions::default()).unwrap_err();
+    fail();
+    assert!(!lake.path("index").exists());
+
+    fs::create_dir(lake.path("index")).unwrap();
+    fail();
+    assert!(matches!(lake.indexer().compact(&Silent), Err(Error::NoIndex(_))));
+    assert_eq!(fs::read_dir(lake.path("index")).unwrap().count(), 0);
+
+    lake.refresh(&keyed_by("k"));
+    fail();
+    assert!(lake.path("index/lock").exists());
+    assert_eq!(lake.ns("x"), [0]);
+}
