@@ -32,8 +32,3 @@ mod tests;
 pub use file_io::file_io;
 pub use spec::{Catalog, RestCatalog, Secrets, SqlCatalog, TableName, TableSpec};
 pub use table::IcebergTable;
-
-/// A hash that may be stored.
-fn stable_hash(bytes: &[u8]) -> u64 {
-    twox_hash::XxHash3_64::oneshot(bytes)
-}

@@ -4,11 +4,11 @@
 //! manifests in postcard, under zstd. It is only a cache: one that cannot be decoded is read again from the table.
 
 use bytes::Bytes;
+use formats::wire::checksum;
 use iceberg::spec::ManifestFile;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::Entry;
-use crate::stable_hash;
 
 const VERSION: u8 = 2;
 const ZSTD_LEVEL: i32 = 1;
@@ -39,7 +39,7 @@ impl<'a> State<'a> {
     pub fn encode(table: [u8; 16], fingerprint: u64, manifests: &[Manifest]) -> Bytes {
         let plain = postcard::to_stdvec(manifests).expect("plain data serializes");
         let body = zstd::bulk::compress(&plain, ZSTD_LEVEL).expect("compressing in memory succeeds");
-        [&[VERSION], &table[..], &fingerprint.to_le_bytes(), &stable_hash(&body).to_le_bytes(), &body].concat().into()
+        [&[VERSION], &table[..], &fingerprint.to_le_bytes(), &checksum(&body).to_le_bytes(), &body].concat().into()
     }
 
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
@@ -49,8 +49,7 @@ impl<'a> State<'a> {
     }
 
     pub fn manifests(&self) -> Option<Vec<Manifest>> {
-        let (_, body) =
-            self.body.split_first_chunk().filter(|(hash, body)| stable_hash(body).to_le_bytes() == **hash)?;
+        let (_, body) = self.body.split_first_chunk().filter(|(hash, body)| checksum(body).to_le_bytes() == **hash)?;
         postcard::from_bytes(&zstd::decode_all(body).ok()?).ok()
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use formats::file::{ColumnId, Constant};
+use formats::wire::checksum;
 use futures::{StreamExt, TryStreamExt};
 use iceberg::io::FileIO;
 use iceberg::spec::{ManifestFile, ManifestList, SnapshotRef, TableMetadata, Transform};
@@ -14,13 +15,13 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use crate::catalog::Client;
+use crate::columns;
 use crate::deletes::{self, Deletes};
 use crate::file_io::{file_io, reason};
 use crate::manifest::{self, Content, Entry};
 use crate::paths::Paths;
 use crate::spec::{Secrets, TableSpec};
 use crate::state::{Manifest, State};
-use crate::{columns, stable_hash};
 
 const PARALLEL_MANIFESTS: usize = 16;
 
@@ -136,7 +137,7 @@ impl IcebergTable {
 
         let inputs =
             serde_json::json!([snapshot_id, manifest_list, schema.as_struct(), name_mapping, paths.root.to_string()]);
-        let fingerprint = stable_hash(inputs.to_string().as_bytes());
+        let fingerprint = checksum(inputs.to_string().as_bytes());
         if previous.as_ref().is_some_and(|state| state.fingerprint == fingerprint) {
             return Ok(None);
         }

@@ -32,7 +32,7 @@ pub(super) fn parse(mut table: Value) -> Result<TableMetadata, String> {
     match table["format-version"].as_u64() {
         Some(1..=NEWEST_VERSION) => {}
         Some(version) => return Err(format!("its format version is {version}; Needle reads 1 to {NEWEST_VERSION}")),
-        None => return Err("it has no format-version".into()),
+        None => return Err("its format-version is missing or not an integer".into()),
     }
     // Only writers need these. The crate refuses unknown transforms in them, and logs whose clocks disagree.
     table["sort-orders"] = json!([]);
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn a_newer_format_version_is_named() {
         assert!(parse(json!({"format-version": 4})).unwrap_err().contains("format version is 4"));
-        assert!(parse(json!([])).unwrap_err().contains("no format-version"));
+        assert!(parse(json!([])).unwrap_err().contains("format-version is missing"));
     }
 
     proptest! {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use iceberg::spec::TableMetadata;
 use needle::store::{Stores, block_on};
 use needle::{Error, Result};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
@@ -115,18 +115,14 @@ impl Client {
         self.access.start_renewing(move || client.upgrade().map(|client| client.load().map(drop)));
     }
 
-    fn session(&self) -> MutexGuard<'_, Session> {
-        self.session.lock()
-    }
-
     fn config(&self) -> Result<Config> {
-        if let Some(config) = &self.session().config {
+        if let Some(config) = &self.session.lock().config {
             return Ok(config.clone());
         }
         let url = format!("{}/config", v1(&self.catalog.uri));
         let query: Vec<_> = self.catalog.warehouse.iter().map(|warehouse| ("warehouse", warehouse)).collect();
         let config: Config = self.get("the configuration", || self.http.get(&url).query(&query))?;
-        Ok(self.session().config.insert(config).clone())
+        Ok(self.session.lock().config.insert(config).clone())
     }
 
     fn get<T: DeserializeOwned>(&self, what: &str, request: impl Fn() -> RequestBuilder) -> Result<T> {
@@ -136,7 +132,7 @@ impl Client {
         };
         let mut reply = attempt()?;
         // A token that has expired is exchanged again.
-        if is_denial(reply.0) && self.session().token.take().is_some() {
+        if is_denial(reply.0) && self.session.lock().token.take().is_some() {
             reply = attempt()?;
         }
         let body = self.accept(what, reply)?;
@@ -144,7 +140,7 @@ impl Client {
     }
 
     fn token(&self) -> Result<Option<String>> {
-        let known = self.secrets.token.clone().or_else(|| self.session().token.clone());
+        let known = self.secrets.token.clone().or_else(|| self.session.lock().token.clone());
         let (None, Some((id, secret))) = (&known, self.credential()) else { return Ok(known) };
         let url = self.catalog.oauth2_uri.clone().unwrap_or_else(|| format!("{}/oauth/tokens", v1(&self.catalog.uri)));
         let scope = self.catalog.scope.as_deref().unwrap_or("catalog");
@@ -155,7 +151,7 @@ impl Client {
         let body = self.accept(what, self.send(what, || self.http.post(&url).form(&form))?)?;
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         let token = reply["access_token"].as_str().ok_or_else(|| self.failure(what, "its reply holds none"))?;
-        self.session().token = Some(token.to_owned());
+        self.session.lock().token = Some(token.to_owned());
         Ok(Some(token.to_owned()))
     }
 
@@ -201,7 +197,7 @@ impl Client {
 
     /// A catalog may repeat what it was sent, so `reason` is cleared of secrets.
     fn failure(&self, what: &str, reason: &str) -> Error {
-        let session = self.session();
+        let session = self.session.lock();
         let secrets = [self.secrets.token.as_deref(), self.credential().map(|pair| pair.1), session.token.as_deref()];
         let secrets = secrets.into_iter().flatten().filter(|secret| !secret.is_empty());
         let reason = secrets.fold(reason.to_owned(), |reason, secret| reason.replace(secret, "***"));

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use formats::file::{Constant, Identity};
+use formats::wire::checksum;
 use iceberg::spec::TableMetadata;
 use needle::{Error, Result};
 use parking_lot::Mutex;
@@ -22,7 +23,6 @@ use roaring::RoaringTreemap;
 
 use crate::manifest::{Content, Entry};
 use crate::paths::Paths;
-use crate::stable_hash;
 use equality::EqualityDeletes;
 
 /// A partition spec and one of its partitions; `None` is the whole table.
@@ -76,7 +76,7 @@ impl Deletes {
         let positional = self.positional(data).map(|deletes| mark(&deletes.file));
         let marks = positional.chain(self.equality(data).filter_map(|deletes| deletes.marks_after(data.sequence)));
         let deletes = marks.reduce(u64::wrapping_add);
-        let hash = stable_hash(&[data.added_by.to_le_bytes(), deletes.unwrap_or(0).to_le_bytes()].concat());
+        let hash = checksum(&[data.added_by.to_le_bytes(), deletes.unwrap_or(0).to_le_bytes()].concat());
         hash << 1 | u64::from(deletes.is_some())
     }
 
@@ -137,7 +137,7 @@ fn scope(file: &Entry) -> Scope {
 /// Tells a delete file from all others. Vectors share a file, at different offsets.
 fn mark(file: &Entry) -> u64 {
     let offset = if let Content::Vector { offset, .. } = file.content { offset } else { 0 };
-    stable_hash(&[file.path.as_bytes(), &offset.to_le_bytes()].concat())
+    checksum(&[file.path.as_bytes(), &offset.to_le_bytes()].concat())
 }
 
 /// A table's files never change, so their size is all there is to check.
