@@ -240,7 +240,7 @@ def test_a_delete_task_waits_for_a_lost_ingester_until_its_mirror_is_committed_a
     create(admin)
     write(lost, [0, 1])
     write(idle, [2, 3])
-    [wal] = [wal["id"] for wal in needle("wals", "--lake", cluster.lake) if wal["data_dir"] in lost.child.args]
+    [wal] = [wal["id"] for wal in needle("wals", "--lake", cluster.lake)["wals"] if wal["data_dir"] in lost.child.args]
     bucket = cluster.lake.split("/")[2]
 
     def mirrored():
@@ -302,7 +302,7 @@ def test_a_backup_of_a_running_cluster_restores_what_was_committed_before_it(ser
     postgres_tool("pg_restore", "--dbname", restored, input=dump)
     for key, content in copy.items():
         client.put_object(Bucket=bucket, Key=key, Body=content)
-    [old] = needle("wals", "--lake", cluster.lake)
+    [old] = needle("wals", "--lake", cluster.lake)["wals"]
     assert needle.run("retire-wal", old["id"], "--lake", cluster.lake).returncode == 0
     lake = cluster.add("ingest,query,compact")
     write(lake, [4], "force")

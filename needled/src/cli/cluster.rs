@@ -38,7 +38,8 @@ pub struct ListWals {
 
 impl ListWals {
     pub fn run(self) -> anyhow::Result<()> {
-        self.output.report(&self.lake.wals()?.list()?, |wals| describe(wals))
+        let wals = self.lake.wals()?.list()?;
+        self.output.report(&json!({"wals": wals}), |_| describe(&wals))
     }
 }
 

@@ -22,7 +22,7 @@ fn a_lost_wal_is_listed_retired_and_refused_until_that_is_undone() {
     drop(lost);
 
     let flags = format!("--lake lake {}", shared(&scratch));
-    let wals = scratch.json(&format!("wals {flags}"));
+    let wals = &scratch.json(&format!("wals {flags}"))["wals"];
     assert_eq!((wals.as_array().unwrap().len(), &wals[0]["data_dir"]), (1, &json!(scratch.path("b"))));
     let id = wals[0]["id"].as_str().unwrap();
     scratch.run(&format!("retire-wal {id} {flags}"));
