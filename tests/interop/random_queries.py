@@ -210,3 +210,32 @@ class Queries:
             f"SELECT timestamp FROM (SELECT timestamp FROM {left} o ORDER BY 1 DESC LIMIT 300) t WHERE {self.window()}",
         ]
         return self.sorted(self.pick(selects), self.pick([0, 1]))
+
+    def frame(self) -> str:
+        """An order and a frame in it. `ROWS` needs an order with no ties, or with ties only between equal rows."""
+        way = self.pick(["ASC NULLS LAST", "ASC NULLS FIRST", "DESC NULLS FIRST", "DESC NULLS LAST"])
+        unit, key = self.pick(["ROWS", "RANGE", "GROUPS"]), self.pick(["timestamp", "price", "seen", "qty"])
+        order = ", ".join(f"{column} {way}" for column in ([key, *COLUMNS] if unit == "ROWS" else [key]))
+        is_time = unit == "RANGE" and key in ("timestamp", "seen")
+        near, far = (f"INTERVAL '{size} minutes'" if is_time else size for size in (1, self.pick([1, 2, 30])))
+        starts, ends = (["CURRENT ROW", f"{far} {side}", f"UNBOUNDED {side}"] for side in ("PRECEDING", "FOLLOWING"))
+        aside = [f"UNBOUNDED PRECEDING AND {near} PRECEDING", f"{near} FOLLOWING AND UNBOUNDED FOLLOWING"]
+        if unit != "RANGE":
+            aside += [f"{far} PRECEDING AND {near} PRECEDING", f"{near} FOLLOWING AND {far} FOLLOWING"]
+        around = f"{self.pick(starts)} AND {self.pick(ends)}"
+        return f"ORDER BY {order} {unit} BETWEEN {self.pick([around, around, self.pick(aside)])}"
+
+    def windows(self) -> Query:
+        window = f"{self.pick(['', 'PARTITION BY host', 'PARTITION BY buyer, paid'])} {self.frame()}"
+        column, only = self.pick(COLUMNS[1:]), self.pick(["", "", " FILTER (WHERE paid)"])
+        exact = ["count(*)", f"count({column})", f"min({column})", f"max({column})", "sum(qty)", "sum(price)"]
+        calls = [f"{call}{only} OVER w" for call in [*exact, "avg(price)", "bit_xor(qty)"]]
+        # The offset keeps what is rounded away from the halves, where the engines' last digits would decide.
+        spreads = ["stddev(price)", "var_pop(qty)", "covar_samp(qty, price)", "regr_avgx(qty, price)"]
+        calls += [f"floor({call}{only} OVER w * 100 + 0.1234567)" for call in spreads]
+        calls += [f"{call}() OVER w" for call in ["rank", "dense_rank", "percent_rank", "cume_dist"]]
+        if " ROWS " in window:
+            calls += [f"{call}({column}) OVER w" for call in ["first_value", "last_value", "lag", "lead"]]
+            calls += [f"nth_value({column}, 2) OVER w", f"lag({column}, 3) OVER w"]
+        chosen = ", ".join(f"{call} AS w{place}" for place, call in enumerate(self.rng.sample(calls, 3)))
+        return Query(f"SELECT timestamp, id, {chosen} FROM orders{self.where()} WINDOW w AS ({window})")

@@ -1,7 +1,7 @@
 //! Whether a plan would reach a worker unchanged.
 //!
 //! DataFusion's encoding refuses some nodes, and silently drops parts of others: a window's `FILTER` or `IGNORE NULLS`,
-//! or that a function was reversed to share a sort. A worker would then give a wrong answer.
+//! that a function was reversed to share a sort, or the wrapper from `guard`. A worker would then give a wrong answer.
 
 use std::sync::Arc;
 
@@ -72,7 +72,8 @@ fn described(node: &Plan) -> String {
         windows.or_else(|| node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr));
     // Nothing else shows these settings, and the rest of this text differs in ways that do not matter.
     let windows = format!("{windows:?}");
-    let windows = ["filter: Some", "ignore_nulls: true", "is_reversed: true"].map(|set| windows.matches(set).count());
+    let settings = ["filter: Some", "ignore_nulls: true", "is_reversed: true", "Windowed("];
+    let windows = settings.map(|set| windows.matches(set).count());
     let aggregates = node.downcast_ref::<AggregateExec>().map(AggregateExec::aggr_expr).unwrap_or_default();
     let reversed = Vec::from_iter(aggregates.iter().map(|aggregate| aggregate.is_reversed()));
     let counts = (node.output_partitioning().partition_count(), node.children().len());

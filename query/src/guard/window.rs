@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 
 use super::{Current, size};
-use crate::{Error, Stop};
+use crate::{Error, Stop, mend};
 
 /// The most that the results for one frame's rows may take, if each is as large as the latest.
 const MAX_FRAME_BYTES: usize = 256 << 20;
@@ -81,7 +81,7 @@ impl AggregateUDFImpl for Windowed {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(self.watch(self.0.create_sliding_accumulator(args)?))
+        Ok(self.watch(mend::sliding_accumulator(&self.0, args)?))
     }
 }
 

@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array};
 use arrow::compute::cast_with_options;
 use arrow::datatypes::{DataType, Decimal256Type, Field, FieldRef, Int64Type, UInt64Type};
 use arrow::error::ArrowError;
+use datafusion::common::ScalarValue;
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
-use datafusion::common::{ScalarValue, not_impl_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::sum::Sum;
@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
 
-use super::frames::FloatFrame;
+use super::sliding_accumulator;
 
 const WIDE_INTEGER: DataType = DataType::Decimal128(38, 0);
 /// No type is wider than 76 digits, and no query lasts long enough to fill the rest.
@@ -124,14 +124,10 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        if args.is_distinct {
-            // DataFusion's has only 64 bits, and adds nulls.
-            return not_impl_err!("{}(DISTINCT) over a frame that does not start at UNBOUNDED PRECEDING", self.name());
-        }
         if args.return_type().is_floating() {
-            return Ok(Box::new(FloatFrame::new(self.name() == AVG.name())));
+            return sliding_accumulator(&self.0, args);
         }
-        Ok(Box::new(widened(args, |args| self.0.create_sliding_accumulator(args))?))
+        Ok(Box::new(widened(args, |args| sliding_accumulator(&self.0, args))?))
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {

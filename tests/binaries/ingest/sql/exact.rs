@@ -109,6 +109,9 @@ fn what_would_be_answered_wrongly_is_refused_with_its_cause() {
         ("SELECT id FROM t WHERE EXISTS (SELECT 1 FROM t u WHERE u.id = t.id OFFSET 1)", "OFFSET"),
         ("SELECT id FROM t WHERE id - 1 IN (SELECT count(*) FROM t u WHERE u.id = t.n)", "aggregate"),
         ("SELECT sum(DISTINCT n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", "sum(DISTINCT)"),
+        ("SELECT percentile_cont(DISTINCT n, 0.5) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", "(DISTINCT)"),
+        ("SELECT count(*) OVER (ORDER BY id RANGE BETWEEN 5 PRECEDING AND 1 PRECEDING) FROM t", "one side"),
+        ("SELECT max(n) OVER (ORDER BY id RANGE BETWEEN 1 FOLLOWING AND 5 FOLLOWING) FROM t", "one side"),
         ("SELECT unnest([1, 2]) FROM t ORDER BY id", "not selected"),
         ("SELECT host, count(*) FROM t GROUP BY host WITH ROLLUP", "GROUP BY ... WITH"),
         ("SELECT sum(a) FROM (SELECT unnest(CASE WHEN id > 1 THEN [1] ELSE ['a'] END) a, unnest([1]) FROM t)", "type"),
@@ -159,6 +162,28 @@ fn a_float_that_has_left_a_frame_leaves_no_trace() {
     let infinite = ["Infinity"; 2];
     let expected = json!([[1e300, 1e300], [1e300, 5e299], [3.0, 1.5], infinite, infinite, [null, null], [4.0, 4.0]]);
     assert_eq!(Lake::start(&scratch).sql(&query), expected);
+}
+
+#[test]
+fn a_sliding_frame_gives_what_its_rows_alone_would() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    let x = "CASE WHEN value = 3 THEN 1e15 WHEN value / 4 = 2 THEN NULL WHEN value > 19 THEN 0.1 ELSE value % 5 END";
+    let rows = format!("WITH v AS (SELECT value AS i, {x} AS x, nullif(value % 7, 2) AS y FROM range(25))");
+    let of_one = ["min", "max", "median", "var", "var_pop", "stddev", "stddev_pop"].map(|name| format!("{name}(x)"));
+    let of_two =
+        "covar_samp covar_pop corr regr_slope regr_intercept regr_r2 regr_avgx regr_avgy regr_sxx regr_syy regr_sxy";
+    let of_two = of_two.split(' ').map(|name| format!("{name}(y, x)"));
+    for call in of_one.into_iter().chain(of_two).chain(["bit_xor(x::BIGINT)".into()]) {
+        let slid = lake.sql(&format!("{rows} SELECT {call} OVER (ORDER BY i ROWS 2 PRECEDING) FROM v ORDER BY i"));
+        for (last, slid) in slid.as_array().unwrap().iter().enumerate() {
+            let alone = lake.sql(&format!("{rows} SELECT {call} FROM v WHERE i BETWEEN {last} - 2 AND {last}"));
+            let (slid, alone) = (&slid[0], &alone[0][0]);
+            let is_near =
+                slid.as_f64().zip(alone.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-9 * b.abs().max(1.0));
+            assert!(slid == alone || is_near, "{call} up to row {last}: {slid}, not {alone}");
+        }
+    }
 }
 
 #[test]
