@@ -237,7 +237,7 @@ impl Rows {
 }
 
 /// Copies a column's text out of the pages that it points into.
-pub(super) fn compact(column: &mut ArrayRef) {
+pub(crate) fn compact(column: &mut ArrayRef) {
     if let Some(texts) = column.as_string_view_opt() {
         *column = Arc::new(texts.gc());
     }

@@ -8,6 +8,7 @@
 //! A scan applies its filters exactly, so it can stop at a limit, stream in time order and aggregate by itself.
 //! Statistics only ever rule rows out, or answer for rows that are known to pass.
 
+mod contenders;
 mod cost;
 mod distinct;
 mod exec;
@@ -46,6 +47,7 @@ use lake::engine::View;
 
 pub use self::cost::{Complexity, Cost, cost};
 pub use self::exec::ScanExec;
+pub(crate) use self::job::compact;
 pub use self::meter::{ScanDetail, ScanStats, ServedBy, TooManyRows};
 pub(crate) use self::sieve::Sieve;
 pub use self::spec::{Measure, Order, Output, Part, ScanSpec, Shape, Slice, Top};

@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use super::job::{BATCH_ROWS, Job, Pace, Rows};
 use super::summary::Summary;
 use super::unordered::{self, Found};
-use super::{Measure, Part, Top, external};
+use super::{Measure, Part, Top, contenders, external};
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+type Partials = BoxStream<'static, Result<Partial>>;
 
 /// A summary, and the memory that is reserved for it.
 struct Partial {
@@ -35,7 +36,7 @@ struct Reader {
 
 struct Merger {
     job: Arc<Job>,
-    partials: BoxStream<'static, Result<Partial>>,
+    partials: Partials,
     /// Only totals over all rows show which groups are the top, so this goes once any groups have been passed on.
     top: Option<Top>,
     merged: Option<Partial>,
@@ -70,8 +71,25 @@ pub(super) async fn summarize(
         stream::try_unfold(reader, step).boxed()
     }));
     let top = shape.top.filter(|top| shape.part == Part::All && top.place < measures.len());
+    let partials = match top.filter(|top| !is_alone && top.order.descending && measures[top.place].is_count()) {
+        Some(top) => narrowed(partials.boxed(), top).await?,
+        None => partials.boxed(),
+    };
     let merger = Merger { job: job.clone(), partials: partials.fuse().boxed(), top, merged: None };
     Ok(stream::try_unfold(merger, Merger::next).try_flatten().boxed())
+}
+
+/// The same partials with only their [`contenders`], unless one is full and so cannot wait for the others.
+async fn narrowed(mut partials: Partials, top: Top) -> Result<Partials> {
+    let mut held: Vec<Partial> = Vec::new();
+    while !held.last().is_some_and(|partial| partial.is_full) {
+        let Some(partial) = partials.try_next().await? else {
+            contenders::keep(&mut Vec::from_iter(held.iter_mut().map(|partial| &mut partial.summary)), top)?;
+            return Ok(stream::iter(held).map(Ok).boxed());
+        };
+        held.push(partial);
+    }
+    Ok(stream::iter(held).map(Ok).chain(partials).boxed())
 }
 
 impl Reader {

@@ -148,6 +148,24 @@ impl Summary {
         }
     }
 
+    /// Its keys, and the value of one measure for each.
+    pub fn by_text(&self, measure: usize) -> (&Texts, &[i64]) {
+        (&self.keys, &self.columns[measure].values[FIRST_TEXT as usize..])
+    }
+
+    /// Drops the groups of all other texts.
+    pub fn keep_only(&mut self, keys: &Texts) {
+        let mut numbers = Vec::new();
+        self.keys.number_all(keys, &mut numbers);
+        self.make_room();
+        let groups = (0..FIRST_TEXT).chain(numbers.iter().map(|number| number + FIRST_TEXT));
+        for column in &mut self.columns {
+            let state = |group: u32| (column.values[group as usize], column.seen[group as usize]);
+            (column.values, column.seen) = groups.clone().map(state).unzip();
+        }
+        (self.keys, self.dictionary) = (keys.clone(), None);
+    }
+
     fn make_room(&mut self) {
         let groups = self.keys.len() + FIRST_TEXT as usize;
         for column in &mut self.columns {

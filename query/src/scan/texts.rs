@@ -13,6 +13,7 @@ const FIRST_SLOTS: usize = 1 << 10;
 const EMPTY: u64 = u64::MAX;
 
 /// Texts, numbered from 0 as they are first seen. They may take 4 GiB.
+#[derive(Clone)]
 pub(super) struct Texts {
     /// As Arrow has them: a length, then short text, or else a prefix and at the top an offset, here into `long`.
     views: Vec<u128>,
