@@ -21,8 +21,9 @@ async fn run(rows: RecordBatch, sql: String) -> Result<RecordBatch> {
     let session = SessionContext::new_with_state(standalone_state());
     session.register_batch("hits", rows)?;
     let state = session.state();
-    let plan = guard::bound_plan(mend::without_cast_names(state.statement_to_plan(statement.into_inner()).await?)?)?;
-    let plan = mend::plan(functions::bind(plan, &|_| None)?)?;
+    let plan = mend::without_cast_names(state.statement_to_plan(statement.into_inner()).await?)?;
+    guard::Findings::of(&plan)?;
+    let plan = mend::plan(functions::bind(guard::bound_plan(plan)?, &|_| None)?)?;
     let plan = scan::plan(&state, &plan).await?;
     Ok(concat_batches(&plan.schema(), &collect(plan.clone(), state.task_ctx()).await?)?)
 }

@@ -17,7 +17,7 @@ use iceberg::spec::ManifestEntryRef;
 use lake::engine::RowFilter;
 
 use crate::scan::Sieve;
-use crate::{Error, Result, functions, mend, parse_expression, standalone_state};
+use crate::{Error, Result, Stop, functions, guard, mend, parse_expression, standalone_state};
 
 struct Predicate {
     /// The columns that it reads, in the order that `test` has them.
@@ -38,6 +38,8 @@ impl Predicate {
         let parsed = ExprWithAlias { expr: parse_expression(sql, fields)?, alias: None };
         let expr = state.create_logical_expr_from_sql_expr(parsed, &all)?;
         expr.apply(|part| Ok(check(part).map(|()| TreeNodeRecursion::Continue)?))?;
+        guard::Findings::of_expr(&expr)?;
+        let expr = guard::bound_expr(expr)?.data;
 
         let context = SimplifyContext::builder().with_schema(all.clone());
         let simplifier = ExprSimplifier::new(context.with_config_options(state.config_options().clone()).build());
@@ -46,7 +48,7 @@ impl Predicate {
             DataType::Boolean => {}
             other => return Err(Error::invalid(format!("it must be true or false for each row, but gives {other}"))),
         }
-        let expr = simplifier.simplify(expr)?;
+        let expr = guard::as_planning(&Stop::default(), || simplifier.simplify(expr))?;
 
         let read = expr.column_refs().into_iter().map(|column| schema.index_of(&column.name));
         let columns = Arc::new(schema.project(&read.collect::<Result<Vec<_>, _>>()?)?);

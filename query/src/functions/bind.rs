@@ -83,6 +83,7 @@ fn bare(mut expr: &Expr) -> &Expr {
         expr = match expr {
             Expr::Alias(alias) => &alias.expr,
             Expr::Cast(cast) => &cast.expr,
+            Expr::TryCast(cast) => &cast.expr,
             _ => return expr,
         };
     }

@@ -146,6 +146,7 @@ async fn a_search_follows_its_column_through_a_query_and_to_another_process() {
     let cases = [
         ("t WHERE match(stems, 'runs')", 2),
         ("t WHERE match_terms(words, 'runs')", 0),
+        ("t WHERE match(CAST(stems AS TEXT), 'runs') AND match(TRY_CAST(stems AS TEXT), 'runs')", 2),
         ("t WHERE NOT match_any(words, NULL)", 3),
         ("t WHERE match_terms(lower(words), 'ru' || 'ns', 'stem')", 2),
         ("(SELECT stems AS words FROM t LIMIT 9) s WHERE match_terms(s.words, 'runs')", 2),

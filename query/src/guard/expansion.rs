@@ -46,7 +46,7 @@ impl Findings {
         Ok(findings)
     }
 
-    /// The same for an expression without columns.
+    /// The same for an expression whose columns are all stored ones.
     pub fn of_expr(expr: &Expr) -> Result<Self> {
         let mut findings = Findings::default();
         findings.weigh(expr, &Weights::new())?;

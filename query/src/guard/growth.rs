@@ -111,22 +111,34 @@ impl Bounded {
         Error::invalid(format!("{name} would need more than {limit} bytes for one batch of rows; give it less")).into()
     }
 
-    /// An estimate can be far too high, so rows that are each within the limit are judged by what they really make.
-    fn invoke_row_by_row(&self, call: &ScalarFunctionArgs, limit: u64) -> Result<ColumnarValue> {
-        let (current, mut results, mut built) = (Current::get(), Vec::new(), 0);
-        for row in 0..call.number_rows {
+    /// An estimate can be far too high, so runs of rows that are each within the limit are judged by what they make.
+    fn invoke_in_runs(
+        &self,
+        call: &ScalarFunctionArgs,
+        limit: u64,
+        estimate: impl Fn(usize) -> f64,
+    ) -> Result<ColumnarValue> {
+        let (current, mut results, mut built, mut start) = (Current::get(), Vec::new(), 0, 0);
+        while start < call.number_rows {
             current.iter().try_for_each(|current| current.stop.check())?;
+            let mut room = limit as f64;
+            let fits = |row: &usize| {
+                room -= estimate(*row);
+                room >= 0.0
+            };
+            let rows = (start..call.number_rows).take_while(fits).count().max(1);
             let args = call.args.iter().map(|arg| match arg {
-                ColumnarValue::Array(array) => ColumnarValue::Array(array.slice(row, 1)),
+                ColumnarValue::Array(array) => ColumnarValue::Array(array.slice(start, rows)),
                 scalar => scalar.clone(),
             });
-            let one = ScalarFunctionArgs { args: args.collect(), number_rows: 1, ..call.clone() };
-            let result = self.0.inner().invoke_with_args(one)?.into_array(1)?;
-            built += size::bytes(&result, 0..1);
+            let run = ScalarFunctionArgs { args: args.collect(), number_rows: rows, ..call.clone() };
+            let result = self.0.inner().invoke_with_args(run)?.into_array(rows)?;
+            built += size::bytes(&result, 0..rows);
             if built > limit {
                 return Err(self.too_large(limit));
             }
             results.push(result);
+            start += rows;
         }
         Ok(ColumnarValue::Array(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?))
     }
@@ -172,17 +184,17 @@ impl ScalarUDFImpl for Bounded {
             false => MAX_OPERATOR_BYTES.saturating_sub(built.unwrap_or(0)).min(MAX_CALL_BYTES),
         };
         let args = call.args.iter().map(Argument::new).collect::<Result<Vec<_>>>()?;
-        let estimate = estimate_for(self.name()).unwrap_or(|_| 0.0);
+        let of_row = estimate_for(self.name()).unwrap_or(|_| 0.0);
+        let estimate = |index| of_row(&Row { args: &args, index }).max(0.0);
         let (mut total, mut widest) = (0.0, 0.0_f64);
-        for index in 0..call.number_rows.max(1) {
-            let bytes = estimate(&Row { args: &args, index }).max(0.0);
+        for bytes in (0..call.number_rows.max(1)).map(estimate) {
             (total, widest) = (total + bytes, widest.max(bytes));
         }
         let rows = call.number_rows as u64;
         let result = if widest > limit as f64 {
             return Err(self.too_large(limit));
         } else if total > limit as f64 {
-            self.invoke_row_by_row(&call, limit)?
+            self.invoke_in_runs(&call, limit, estimate)?
         } else {
             self.0.inner().invoke_with_args(call)?
         };

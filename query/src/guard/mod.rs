@@ -62,14 +62,16 @@ impl Current {
     }
 }
 
-/// Runs `planning` so that it folds no large constant, and none once `stop` says so.
+/// Runs `work` so that it folds no large constant, and none once `stop` says so.
+pub(crate) fn as_planning<T>(stop: &Stop, work: impl FnOnce() -> T) -> T {
+    BUILT.set(Some(0));
+    Current::during(stop, true, work)
+}
+
+/// The same for each step of `planning`.
 pub(crate) async fn while_planning<T>(stop: &Stop, planning: impl Future<Output = T>) -> T {
     let mut planning = pin!(planning);
-    let poll = |context: &mut std::task::Context| {
-        BUILT.set(Some(0));
-        Current::during(stop, true, || planning.as_mut().poll(context))
-    };
-    std::future::poll_fn(poll).await
+    std::future::poll_fn(|context| as_planning(stop, || planning.as_mut().poll(context))).await
 }
 
 /// Bounds window aggregates, and the calls that syntax such as `||` makes, which do not come from the state.

@@ -1,13 +1,13 @@
 //! The columns of an index that holds spans.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use formats::ingest::{DocMapping, FieldMapping, IndexConfig};
 
-use crate::{Error, Result};
+use crate::{Error, Result, scan};
 
 pub(super) const KIND_PREFIX: &str = "SPAN_KIND_";
 pub(super) const STATUS_PREFIX: &str = "STATUS_CODE_";
@@ -48,11 +48,7 @@ pub(super) fn numbers(batch: &RecordBatch, name: &str) -> Result<Int64Array> {
 
 /// The same rows with their text copied. A scan's text points into whole pages, and would keep them in memory.
 pub(super) fn detached(batch: &RecordBatch) -> Result<RecordBatch> {
-    let copied = |column: &ArrayRef| -> ArrayRef {
-        match column.as_string_view_opt() {
-            Some(text) => Arc::new(text.gc()),
-            None => column.clone(),
-        }
-    };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(copied).collect())?)
+    let mut columns = batch.columns().to_vec();
+    columns.iter_mut().for_each(scan::compact);
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }

@@ -122,7 +122,8 @@ fn number(column: &Int64Array, row: usize) -> i64 {
 }
 
 fn list<'a, T: Deserialize<'a>>(column: &'a StringArray, row: usize) -> Vec<T> {
-    serde_json::from_str(text(column, row)).unwrap_or_default()
+    let items: Vec<&RawValue> = serde_json::from_str(text(column, row)).unwrap_or_default();
+    items.into_iter().filter_map(|item| serde_json::from_str(item.get()).ok()).collect()
 }
 
 impl<'a> Spans<'a> {

@@ -98,6 +98,7 @@ pub(crate) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
                 lists += usize::from(is_list(expr));
                 has_far_times |= times::is_far(expr);
                 has_others = has_others
+                    || in_lists::is_list_of_array(expr)
                     || scalars::may_be_at_risk(expr)
                     || arithmetic::may_be_at_risk(expr)
                     || operands.iter().any(|operand| times::may_have_nanos(operand))
@@ -194,6 +195,10 @@ pub(crate) fn constant(expr: Expr) -> Result<Expr> {
 
 impl Mender<'_> {
     fn mend(&self, expr: Expr, used: Use) -> Result<Transformed<Expr>> {
+        in_lists::written_out(expr).transform_data(|expr| self.mend_written(expr, used))
+    }
+
+    fn mend_written(&self, expr: Expr, used: Use) -> Result<Transformed<Expr>> {
         let inner = match (&expr, used) {
             (Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }), Use::Required | Use::Alternative) => used,
             (Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }), Use::Required | Use::Alternative) => {

@@ -129,6 +129,7 @@ fn a_bad_request_names_its_fault_and_makes_no_task() {
     let lake = Lake::with_orders(&scratch);
     let (deep, long) =
         (format!("{}n = 1{}", "(".repeat(50_000), ")".repeat(50_000)), "n = 1 OR ".repeat(50_000) + "n = 1");
+    let doubling = format!("{}n{} = 1", "coalesce(".repeat(18), ", n)".repeat(18));
     let cases = [
         ("n", Value::Null, "true or false"),
         ("absent = 1", Value::Null, "absent"),
@@ -138,6 +139,7 @@ fn a_bad_request_names_its_fault_and_makes_no_task() {
         ("count(*) > 0", Value::Null, "aggregate"),
         ("\"at\" < current_date", Value::Null, "varies"),
         ("k = $1", Value::Null, "parameter"),
+        (&doubling, Value::Null, "terms"),
         (&deep, Value::Null, "predicate_sql"),
         (&long, Value::Null, "predicate_sql"),
         ("true", json!({"start": "2026-01-01T00:00:00Z"}), "start_ts"),

@@ -97,8 +97,9 @@ fn spans_from_bulk_are_found_however_their_ids_are_written() {
     let lake = Lake::start(&scratch);
     // With its fields in another order, an index keeps ids as they are sent.
     lake.create_for_spans("other", |mapping| mapping["field_mappings"].as_array_mut().unwrap().reverse());
+    let events = json!([7, {"time_unix_nano": 1000, "name": "a"}, {"time_unix_nano": "soon", "name": "b"}]);
     let document =
-        |id| json!({"timestamp": T0, "trace_id": id, "span_id": "A1", "events": {"no": "list"}, "links": [7]});
+        |id| json!({"timestamp": T0, "trace_id": id, "span_id": "A1", "events": events, "links": {"no": "list"}});
     let ids = [format!("{:032X}", 0xab), format!("{:016x}", 0xab), "AB".into()];
     for index in ["traces", "other"] {
         let documents = ids.iter().map(|id| document(json!(id))).chain([document(Value::Null)]);
@@ -107,7 +108,8 @@ fn spans_from_bulk_are_found_however_their_ids_are_written() {
             assert_eq!(lake.traces(&format!("/api/v1/jaeger/{index}/api/traces{target}")), [(0xab, 3)]);
         }
     }
-    assert_eq!(lake.query.get("/api/traces/ab").ok()["data"][0]["spans"][0]["spanID"], ROOT);
+    let span = &lake.query.get("/api/traces/ab").ok()["data"][0]["spans"][0];
+    assert_eq!((&span["spanID"], span["logs"].as_array().unwrap().len()), (&json!(ROOT), 1));
 }
 
 #[test]

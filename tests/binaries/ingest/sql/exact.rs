@@ -67,6 +67,9 @@ fn nulls_zeros_and_nanoseconds_compare_as_sql_says() {
     let lake = with_numbers(&scratch);
     let cases: &[(&str, &[i64])] = &[
         ("(n ^ n) IS NULL AND (n ^ (n ^ id)) IS NULL", &[4]),
+        ("NOT (n = ANY([1])) OR NOT (n = ANY([2]))", &[1, 2, 3]),
+        ("NOT array_has(range(1, 3), n) OR NOT array_has(range(5, 7), n)", &[1, 2, 3]),
+        ("id = ANY([1, 2, 3]) AND id NOT IN (2) AND host = ANY(['a', 'c'])", &[1]),
         ("power(n, 0) IS NULL AND pow(n, 0) IS NULL", &[4]),
         ("log(n, 1) IS NULL AND log(n, n) IS NULL", &[4]),
         ("power(id, 2) = 9 AND power(id, NULL) IS NULL", &[3]),
@@ -318,4 +321,31 @@ fn an_offset_inside_a_query_skips_the_rows_that_its_order_puts_first() {
     ] {
         assert_eq!(lake.try_sql("", json!({"query": query})).ok()["rows"], rows, "{query}");
     }
+}
+
+#[test]
+fn the_largest_counts_are_those_of_all_readers_together() {
+    let scratch = scratch_with(&[]);
+    let lake = Lake::start(&scratch);
+    lake.create_timed("t", &[("buyer", "text"), ("n", "long")]);
+    // Each write is a file with a leader of its own, and `steady` leads in none.
+    for file in 0..4 {
+        let rare = (0..30_000).map(|n| json!(format!("rare-{}", n + file * 15_000)));
+        let common = [(json!(format!("burst-{file}")), 100 + file), (json!("steady"), 60), (Value::Null, 30)];
+        let users = common.into_iter().flat_map(|(user, count)| std::iter::repeat_n(user, count)).chain(rare);
+        lake.write_documents("t", "force", users.map(|user| json!({"timestamp": T0, "buyer": user, "n": file})));
+    }
+    let top = "SELECT buyer, count(*) AS c, sum(n) FROM t WHERE n >= 0 GROUP BY 1 ORDER BY c DESC, 1 LIMIT";
+    assert_eq!(lake.sql(&format!("{top} 2")), json!([["steady", 240, 360], [null, 120, 180]]));
+    assert_eq!(lake.sql(&format!("{top} 1 OFFSET 2")), json!([["burst-3", 103, 309]]));
+    assert_eq!(lake.sql(&format!("{top} 1 OFFSET 6")), json!([["rare-15000", 2, 1]]));
+}
+
+#[test]
+fn a_long_array_is_as_good_as_a_list() {
+    let scratch = scratch_with(&[]);
+    let lake = with_numbers(&scratch);
+    let hosts = Vec::from_iter((0..1000).map(|n| format!("'{n:032}'"))).join(", ");
+    let query = format!("SELECT count(*) FROM t, range(5000) WHERE concat(host, value) = ANY(['a7', {hosts}])");
+    assert_eq!(lake.sql(&query), json!([[2]]));
 }
