@@ -12,10 +12,10 @@ mod laziness;
 mod offsets;
 mod powers;
 mod scalars;
-mod sliding;
 mod subqueries;
 mod sums;
 mod times;
+mod windows;
 mod wrappers;
 mod zeros;
 
@@ -34,8 +34,8 @@ use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 
 pub(crate) use self::arithmetic::NAME as CHECKED_ARITHMETIC;
 use self::in_lists::is_list;
-pub(crate) use self::sliding::sliding_accumulator;
 pub(crate) use self::sums::{SUM, sum_overflow};
+pub(crate) use self::windows::sliding_accumulator;
 pub(crate) use self::wrappers::Wrapper;
 
 /// What an expression's value is used for.
@@ -93,7 +93,7 @@ pub(crate) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
         has_others = has_others || offsets::is_at_risk(node)?;
         node.apply_expressions(|expr| {
             expr.apply(|expr| {
-                sliding::check_frame(expr)?;
+                windows::check(expr)?;
                 let operands = comparisons::operands(expr);
                 lists += usize::from(is_list(expr));
                 has_far_times |= times::is_far(expr);

@@ -115,6 +115,7 @@ fn what_would_be_answered_wrongly_is_refused_with_its_cause() {
         ("SELECT percentile_cont(DISTINCT n, 0.5) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", "(DISTINCT)"),
         ("SELECT count(*) OVER (ORDER BY id RANGE BETWEEN 5 PRECEDING AND 1 PRECEDING) FROM t", "one side"),
         ("SELECT max(n) OVER (ORDER BY id RANGE BETWEEN 1 FOLLOWING AND 5 FOLLOWING) FROM t", "one side"),
+        ("SELECT lead(n, 2) IGNORE NULLS OVER (ORDER BY id) FROM t", "IGNORE NULLS"),
         ("SELECT unnest([1, 2]) FROM t ORDER BY id", "not selected"),
         ("SELECT host, count(*) FROM t GROUP BY host WITH ROLLUP", "GROUP BY ... WITH"),
         ("SELECT sum(a) FROM (SELECT unnest(CASE WHEN id > 1 THEN [1] ELSE ['a'] END) a, unnest([1]) FROM t)", "type"),

@@ -1,31 +1,41 @@
-//! Aggregates over a frame that slides, where DataFusion keeps something of rows that have left it.
+//! Window functions. Over a frame that slides, DataFusion keeps something of rows that have left it.
 
 use arrow::array::{Array, ArrayRef};
 use datafusion::common::{ScalarValue, internal_err, not_impl_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, Expr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+    Accumulator, AggregateUDF, Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit,
 };
 
 use super::frames;
 
-/// Refuses a frame that can be empty between two that are not. The rows before it would never be taken out.
-pub(super) fn check_frame(expr: &Expr) -> Result<()> {
-    use WindowFrameBound::{Following, Preceding};
+/// Refuses the calls that cannot be mended.
+pub(super) fn check(expr: &Expr) -> Result<()> {
     let Expr::WindowFunction(call) = expr else { return Ok(()) };
-    let frame = &call.params.window_frame;
-    let is_aside = match (&frame.start_bound, &frame.end_bound) {
-        (Preceding(far), Preceding(_)) | (Following(_), Following(far)) => !far.is_null(),
-        _ => false,
-    };
-    let is_aggregate = matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_));
-    if is_aggregate && is_aside && frame.units == WindowFrameUnits::Range {
+    let (name, params) = (call.fun.name(), &call.params);
+    if matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_)) && can_have_gaps(&params.window_frame) {
         return not_impl_err!(
             "an aggregate over a RANGE with two bounds on one side of the current row; use ROWS, GROUPS or a join"
         );
     }
+    // `lead` then loses its place, and `lag` becomes `lead` to share a sort.
+    let looks_further = matches!(name, "lead" | "lag") && params.args.get(1).is_some_and(|rows| *rows != lit(1_i64));
+    if looks_further && params.null_treatment == Some(NullTreatment::IgnoreNulls) {
+        return not_impl_err!("{name} with IGNORE NULLS and an offset other than 1; leave the nulls out with WHERE");
+    }
     Ok(())
+}
+
+/// Whether it can be empty between two frames that are not. The rows before the gap would never be taken out.
+fn can_have_gaps(frame: &WindowFrame) -> bool {
+    use WindowFrameBound::{Following, Preceding};
+    let is_aside = match (&frame.start_bound, &frame.end_bound) {
+        (Preceding(far), Preceding(_)) | (Following(_), Following(far)) => !far.is_null(),
+        _ => false,
+    };
+    is_aside && frame.units == WindowFrameUnits::Range
 }
 
 /// What takes the place of the function's own sliding accumulator. `count` needs none.
