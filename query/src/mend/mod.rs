@@ -1,6 +1,6 @@
 //! Keeps DataFusion 54 from wrong answers, most of which come of its optimizer's rewrites.
 //!
-//! Its rules cannot be turned off one by one. So an expression that is at risk is written in another way, with the
+//! Most of them cannot be turned off one by one. So an expression that is at risk is written in another way, with the
 //! same value, which the rule does not match. What has no such form is refused. [`plan`] does that before
 //! the optimizer. [`optimized`] comes after it, for what depends on the final filters, keys and types.
 
@@ -11,6 +11,7 @@ mod in_lists;
 mod laziness;
 mod offsets;
 mod powers;
+mod rules;
 mod scalars;
 mod subqueries;
 mod sums;
@@ -28,9 +29,6 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::OptimizerRule;
-use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 
 pub(crate) use self::arithmetic::NAME as CHECKED_ARITHMETIC;
 use self::in_lists::is_list;
@@ -67,10 +65,7 @@ pub(crate) fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder
         aggregates.retain(|function| function.name() != exact.name());
         aggregates.push(exact);
     }
-    // A mended plan has no `ANY` or `ALL` left for this rule to look for.
-    let mut rules = Optimizer::new().rules;
-    rules.retain(|rule| rule.name() != RewriteSetComparison::new().name());
-    builder.with_optimizer_rules(rules)
+    builder.with_optimizer_rules(rules::logical()).with_physical_optimizer_rules(rules::physical())
 }
 
 /// Takes off the calls that `statement::casts` put around casts, and leaves their names.

@@ -1,4 +1,4 @@
-//! The generic dialect, with a bound on the parser's work.
+//! The generic dialect, with a bound on the parser's work and SQL's precedence for `IS DISTINCT FROM`.
 //!
 //! The parser backtracks, so that a mistake inside thirty `CAST(` takes it 2³⁰ tries. It cannot be interrupted, and
 //! takes any error as a reason to try something else. But it asks its dialect at every step, and that can unwind.
@@ -9,7 +9,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use datafusion::error::DataFusionError;
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use crate::{Error, Result};
@@ -74,6 +77,19 @@ impl Dialect for Impatient {
 
     fn is_identifier_part(&self, character: char) -> bool {
         self.ask().is_identifier_part(character)
+    }
+
+    /// The parser's own takes the rest of the condition as the right side, with any `AND` or `OR`.
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+        let comparison = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        let right = parser.parse_subexpr(self.prec_value(Precedence::Is));
+        Some(right.map(|right| comparison(Box::new(left.clone()), Box::new(right))))
     }
 
     // All that the generic dialect overrides.

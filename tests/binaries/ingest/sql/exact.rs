@@ -350,3 +350,26 @@ fn a_long_array_is_as_good_as_a_list() {
     let query = format!("SELECT count(*) FROM t, range(5000) WHERE concat(host, value) = ANY(['a7', {hosts}])");
     assert_eq!(lake.sql(&query), json!([[2]]));
 }
+
+#[test]
+fn a_condition_or_a_projection_stays_where_it_means_the_same() {
+    let scratch = scratch_with(&[]);
+    let lake = with_numbers(&scratch);
+    let sides =
+        "(VALUES (-1, 2), (1, 2), (0, 3)) l(a, b) RIGHT JOIN (SELECT a FROM (VALUES (2), (3), (0)) v(a) WHERE a > 1) r";
+    let cases = [
+        (&*format!("SELECT l.a, count(*) FROM {sides} ON l.b = r.a GROUP BY l.a HAVING l.a > 0"), json!([[1, 1]])),
+        ("SELECT count(DISTINCT 2), min(id) FROM t WHERE id % 9 = 8", json!([[0, null]])),
+        ("SELECT 'all', count(*) FROM t WHERE id % 9 = 8 GROUP BY 1", json!([])),
+        ("SELECT * FROM (SELECT count(*) AS c FROM t) WHERE c IN (NULL, NULL)", json!([])),
+        ("SELECT count(*) FROM t GROUP BY ROLLUP (host) HAVING (SELECT max(id) FROM t) > 9", json!([])),
+        (
+            "SELECT a, c FROM (SELECT value + 1 AS a, value * 2 AS b, -value AS c FROM range(100000)) \
+             WHERE b IN (SELECT id FROM t) ORDER BY a",
+            json!([[2, -1], [3, -2]]),
+        ),
+        ("SELECT id FROM t WHERE n IS DISTINCT FROM -5 AND id > 1 ORDER BY id", json!([[2], [4]])),
+        ("SELECT false IS NOT DISTINCT FROM false AND false, 1 IS DISTINCT FROM 0 + 1 OR true", json!([[false, true]])),
+    ];
+    assert_answers(&lake, &cases);
+}
