@@ -239,3 +239,36 @@ class Queries:
             calls += [f"nth_value({column}, 2) OVER w", f"lag({column}, 3) OVER w"]
         chosen = ", ".join(f"{call} AS w{place}" for place, call in enumerate(self.rng.sample(calls, 3)))
         return Query(f"SELECT timestamp, id, {chosen} FROM orders{self.where()} WINDOW w AS ({window})")
+
+    def relation(self, depth: int) -> str:
+        """A few rows. Every one has the columns `a`, `b` and `s`, so a rule that goes by names alone is found out."""
+        if depth == 0:
+            first = self.rng.randrange(len(self.rows))
+            return self.pick(
+                [
+                    f"(SELECT qty AS a, id % 4 AS b, host AS s FROM orders WHERE id BETWEEN {first} AND {first + 12})",
+                    f"(SELECT tier AS a, tier - 1 AS b, name AS s FROM people WHERE name < 'b{self.pick('123')}')",
+                ]
+            )
+        t, u = (f"{self.relation(depth - 1)} {name}" for name in "tu")
+        (w, x, y, z), sides = self.rng.choices("ab", k=4), self.rng.choices("tu", k=4)
+        join, negation = self.pick(["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]), self.pick(["", "NOT "])
+        test = self.pick(["> 1", "< 2", "= 1", f"IS {negation}NULL", "IS DISTINCT FROM 2 AND true"])
+        on, more = f"t.{w} {self.pick('==<')} u.{x}", f"{self.pick(['AND', 'WHERE'])} {sides[3]}.{y} {test}"
+        either, joined = self.pick(["", "", " OR t.a = 1"]), f"{sides[0]}.{y} AS a, {sides[1]}.{z} AS b, {sides[2]}.s"
+        selects = [
+            f"SELECT {w} AS a, {self.pick([x, '1', 'coalesce(b, 0)'])} AS b, s FROM {t} WHERE t.{y} {test}",
+            f"SELECT {joined} FROM {t} {join} {u} ON {on}",
+            f"SELECT {joined} FROM {t} {join} {u} ON {on} {more}",
+            f"SELECT {w} AS a, {x} AS b, s FROM {t} WHERE t.{y} {negation}IN (SELECT {z} FROM {u}){either}",
+            f"SELECT {y} AS a, {z} AS b, s FROM {t} WHERE {negation}EXISTS (SELECT 1 FROM {u} WHERE {on}){either}",
+            f"SELECT t.{w} AS a, count({self.pick(['*', 'DISTINCT b'])}) AS b, min(s) AS s FROM {t} GROUP BY t.{w}",
+            f"SELECT count(*) AS a, max(b) AS b, max(s) AS s FROM {t}",
+            f"SELECT * FROM {t} ORDER BY {w} DESC NULLS LAST, a NULLS LAST, b NULLS LAST, s NULLS LAST LIMIT 5",
+            f"SELECT * FROM {t} {self.pick(['UNION', 'UNION ALL', 'EXCEPT', 'INTERSECT'])} SELECT b, a, s FROM {u}",
+        ]
+        return f"({self.pick(selects)})"
+
+    def nested(self) -> Query:
+        columns, where = self.pick(["a, b, s", "a, s", "b"]), self.pick(["", "", " WHERE a > 0", " WHERE b IS NULL"])
+        return Query(f"SELECT {columns} FROM {self.relation(2)} t{where}")

@@ -119,7 +119,7 @@ def fault(lake, route, query, expected, unpaged):
     return None
 
 
-@pytest.mark.parametrize("kind", ["newest", "selects", "totals", "groups", "joins", "windows"])
+@pytest.mark.parametrize("kind", ["newest", "selects", "totals", "groups", "joins", "windows", "nested"])
 def test_random_queries_give_duckdbs_answers(kind, lakes, orders, oracle):
     make, faults, with_rows = getattr(random_queries.Queries(f"{SEED} {kind}", orders), kind), [], 0
     for query in (make() for _ in range(COUNT)):
