@@ -81,7 +81,7 @@ def index_commands(bench: Bench) -> Iterator[Figure]:
     ]
 
     def run(command: list[str], index: object, keys: list[str], turn: int) -> None:
-        words = [word.format(key=keys[turn]) for word in command]
+        words = [word.format(key=keys[turn % len(keys)]) for word in command]
         subprocess.check_output([binary("needle"), *words, "--index", str(index), "--json"])
 
     for command in commands:
