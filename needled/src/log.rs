@@ -10,10 +10,13 @@ use tracing_subscriber::prelude::*;
 
 use crate::text::printable;
 
+/// `rustls` warns of each odd handshake, so any client could fill the log.
+const DEFAULT_LEVELS: &str = "warn,needled=info,rustls=error";
+
 /// Starts logging at the levels in `NEEDLE_LOG`.
 pub fn start() -> anyhow::Result<()> {
     let levels = std::env::var("NEEDLE_LOG").ok().filter(|levels| !levels.is_empty());
-    let levels: Targets = (levels.as_deref().unwrap_or("warn,needled=info").parse())
+    let levels: Targets = (levels.as_deref().unwrap_or(DEFAULT_LEVELS).parse())
         .context("NEEDLE_LOG must be a level such as `debug`, or a list such as `warn,needled=debug`")?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(stderr)
