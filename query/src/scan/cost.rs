@@ -12,9 +12,9 @@ use super::job::Job;
 use super::summary::known_totals;
 use super::{ScanExec, keyed};
 
-/// About how fast one core decodes stored bytes, and looks up one row.
+/// About how fast one core decodes stored bytes, and looks up one column of a row.
 const BYTES_PER_SECOND: f64 = 250e6;
-const SECONDS_PER_KEYED_ROW: f64 = 50e-6;
+const SECONDS_PER_KEYED_VALUE: f64 = 6e-6;
 /// The rows of the two pages of times at the ends of a window.
 const EDGE_ROWS: u64 = 4096;
 
@@ -112,7 +112,7 @@ pub(super) async fn estimate(job: &Job) -> Result<Cost> {
             let bytes = lookup.rows * job.all_columns().len() as u64 * (4 << 10);
             cost.estimated_bytes_scanned = bytes.min(keyed::MOST_BYTES);
             cost.estimated_rows_processed = lookup.rows;
-            cost.estimated_runtime_seconds = lookup_seconds(lookup.rows);
+            cost.estimated_runtime_seconds = lookup_seconds(job);
             cost.files_to_scan = lookup.files;
             cost.exact = !job.filter.has_window();
         }
@@ -121,8 +121,10 @@ pub(super) async fn estimate(job: &Job) -> Result<Cost> {
     Ok(Cost { complexity_class: Complexity::of(cost.estimated_bytes_scanned), ..cost })
 }
 
-pub(super) fn lookup_seconds(rows: u64) -> f64 {
-    rows as f64 * SECONDS_PER_KEYED_ROW
+/// The time of the job's lookup, or 0 if it has none. Finding a row costs about as much as one of its columns.
+pub(super) fn lookup_seconds(job: &Job) -> f64 {
+    let rows = job.lookup.as_ref().map_or(0, |lookup| lookup.rows);
+    rows as f64 * (job.all_columns().len() + 1) as f64 * SECONDS_PER_KEYED_VALUE
 }
 
 async fn estimate_scan(job: &Job, cost: &mut Cost) -> Result<()> {

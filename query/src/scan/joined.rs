@@ -123,7 +123,9 @@ impl Joined {
             let spec = ScanSpec { filters: filters.collect(), shape: job.spec.shape.clone() };
             let mut job = Job::new(&job.table, spec, &Default::default())?;
             keyed::choose(&mut job).await;
-            job.lookup.take_if(|lookup| cost::lookup_seconds(lookup.rows) > scan_seconds);
+            if cost::lookup_seconds(&job) > scan_seconds {
+                job.lookup = None;
+            }
             if job.lookup.is_some() {
                 job.spec.shape.partitions = 1;
             }
