@@ -10,6 +10,7 @@ mod frames;
 mod in_lists;
 mod laziness;
 mod offsets;
+mod planned;
 mod powers;
 mod rules;
 mod scalars;
@@ -85,6 +86,7 @@ pub(crate) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
     let (mut lists, mut has_far_times, mut has_others) = (0, false, false);
     plan.apply_with_subqueries(|node| {
+        planned::check(node)?;
         has_others = has_others || offsets::is_at_risk(node)?;
         node.apply_expressions(|expr| {
             expr.apply(|expr| {
@@ -211,8 +213,11 @@ impl Mender<'_> {
             Expr::Exists(test) => {
                 subqueries::check_correlation(&test.subquery).map(|()| Transformed::no(Expr::Exists(test)))
             }
-            // With no row it is null, whatever its column is.
-            Expr::ScalarSubquery(_) => Ok(Transformed::yes(Wrapper::Nullable.around(expr))),
+            Expr::ScalarSubquery(ref subquery) => {
+                subqueries::check_having(subquery)?;
+                // With no row it is null, whatever its column is.
+                Ok(Transformed::yes(Wrapper::Nullable.around(expr)))
+            }
             Expr::InSubquery(test) => subqueries::membership(test, used),
             Expr::SetComparison(comparison) => subqueries::comparison(comparison, used).map(Transformed::yes),
             other => Ok(scalars::mend(other, self.columns)),

@@ -18,6 +18,19 @@ use datafusion::logical_expr::{
 
 use super::Use;
 
+/// Refuses a scalar subquery whose join would lose its `HAVING`.
+pub(super) fn check_having(subquery: &Subquery) -> Result<()> {
+    let is_lost = |node: &LogicalPlan| {
+        let LogicalPlan::Filter(having) = node else { return Ok(false) };
+        let is_total = matches!(&*having.input, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty());
+        Ok(is_total && !having.input.all_out_ref_exprs().is_empty())
+    };
+    if subquery.subquery.exists(is_lost)? {
+        return not_impl_err!("HAVING with no GROUP BY in a correlated subquery; put the condition in a CASE");
+    }
+    Ok(())
+}
+
 /// Refuses a subquery whose join would lose its `OFFSET`, or the row that an aggregate makes of no rows.
 pub(super) fn check_correlation(subquery: &Subquery) -> Result<()> {
     let is_lost = |node: &LogicalPlan| {

@@ -116,6 +116,11 @@ fn what_would_be_answered_wrongly_is_refused_with_its_cause() {
         ("SELECT count(*) OVER (ORDER BY id RANGE BETWEEN 5 PRECEDING AND 1 PRECEDING) FROM t", "one side"),
         ("SELECT max(n) OVER (ORDER BY id RANGE BETWEEN 1 FOLLOWING AND 5 FOLLOWING) FROM t", "one side"),
         ("SELECT lead(n, 2) IGNORE NULLS OVER (ORDER BY id) FROM t", "IGNORE NULLS"),
+        ("SELECT n FROM t a FULL JOIN t b USING (n)", "FULL JOIN with USING"),
+        ("SELECT * FROM t a NATURAL RIGHT JOIN t b", "NATURAL"),
+        ("SELECT * FROM (SELECT n, id FROM t) b LEFT JOIN (SELECT n, host FROM t) a USING (n)", "LEFT JOIN with USING"),
+        ("SELECT (SELECT max(n) FROM t u WHERE u.id = t.id HAVING count(*) = 0) FROM t", "HAVING"),
+        ("SELECT id, c FROM (SELECT id, count(*) AS c FROM t GROUP BY id) GROUP BY id, ROLLUP (c)", "determine"),
         ("SELECT unnest([1, 2]) FROM t ORDER BY id", "not selected"),
         ("SELECT host, count(*) FROM t GROUP BY host WITH ROLLUP", "GROUP BY ... WITH"),
         ("SELECT sum(a) FROM (SELECT unnest(CASE WHEN id > 1 THEN [1] ELSE ['a'] END) a, unnest([1]) FROM t)", "type"),
@@ -367,6 +372,14 @@ fn a_condition_or_a_projection_stays_where_it_means_the_same() {
             "SELECT a, c FROM (SELECT value + 1 AS a, value * 2 AS b, -value AS c FROM range(100000)) \
              WHERE b IN (SELECT id FROM t) ORDER BY a",
             json!([[2, -1], [3, -2]]),
+        ),
+        (
+            "SELECT * FROM (SELECT 1 AS k, 2 AS x) a LEFT JOIN (SELECT 3 AS k, 4 AS y) b USING (k)",
+            json!([[1, 2, null]]),
+        ),
+        (
+            "SELECT k, y FROM (SELECT 1 AS k, 2 AS x) b LEFT JOIN (SELECT 3 AS k, 4 AS y) a USING (k)",
+            json!([[1, null]]),
         ),
         ("SELECT id FROM t WHERE n IS DISTINCT FROM -5 AND id > 1 ORDER BY id", json!([[2], [4]])),
         ("SELECT false IS NOT DISTINCT FROM false AND false, 1 IS DISTINCT FROM 0 + 1 OR true", json!([[false, true]])),
