@@ -5,24 +5,39 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
-use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::logical_expr::utils::{expand_wildcard, split_conjunction};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::union::UnionExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-pub(super) fn logical() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    let mend = |rule: Arc<dyn OptimizerRule + Send + Sync>| match rule.name() {
+/// A logical rule, but for the nodes that `instead` has an answer for.
+#[derive(Debug)]
+struct Overruled {
+    rule: Rule,
+    instead: fn(&LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>>,
+}
+
+/// A physical rule that puts other nodes in the place of some.
+#[derive(Debug)]
+struct Replacing(&'static str, fn(&Plan) -> Result<Option<Plan>>);
+
+pub(super) fn logical() -> Vec<Rule> {
+    let mend = |rule: Rule| match rule.name() {
         // A mended plan has no `ANY` or `ALL` left for it to look for.
         "rewrite_set_comparison" => None,
         // With its only key gone, an aggregate gives a row for no rows.
         "eliminate_group_by_constant" => None,
-        "push_down_filter" => Some(Arc::new(FiltersAboveTotals(PushDownFilter::new())) as _),
+        "push_down_filter" => Some(Arc::new(Overruled { rule, instead: filter_above_total }) as Rule),
+        "replace_distinct_aggregate" => Some(Arc::new(Overruled { rule, instead: grouped_again }) as Rule),
         _ => Some(rule),
     };
     Optimizer::new().rules.into_iter().filter_map(mend).collect()
@@ -33,42 +48,80 @@ pub(super) fn physical() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     // These find a column by its bare name, so a filter on one side of a join can end up on the other.
     rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
     let place = rules.iter().position(|rule| rule.name() == "ProjectionPushdown");
-    rules.insert(place.unwrap_or(0), Arc::new(ProjectionsAboveSemiJoins));
+    rules.insert(place.unwrap_or(0), Arc::new(Replacing("ProjectedSemiJoins", projected_semi_join)));
+    rules.insert(0, Arc::new(Replacing("UnorderedGroupingSets", unordered_grouping_sets)));
     rules
 }
 
 /// Keeps a condition that reads no column above an aggregate that gives a row even for no rows.
-#[derive(Debug)]
-struct FiltersAboveTotals(PushDownFilter);
-
-impl OptimizerRule for FiltersAboveTotals {
-    fn name(&self) -> &str {
-        self.0.name()
+fn filter_above_total(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>> {
+    let (mut below, mut reads_no_column) = (plan, false);
+    while let LogicalPlan::Filter(filter) = below {
+        reads_no_column |= split_conjunction(&filter.predicate).iter().any(|term| !term.any_column_refs());
+        below = &filter.input;
     }
+    let has_total = matches!(below, LogicalPlan::Aggregate(aggregate)
+        if aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_))));
+    Ok((reads_no_column && has_total).then(|| Transformed::no(plan.clone())))
+}
 
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let (mut below, mut reads_no_column) = (&plan, false);
-        while let LogicalPlan::Filter(filter) = below {
-            reads_no_column |= split_conjunction(&filter.predicate).iter().any(|term| !term.any_column_refs());
-            below = &filter.input;
+/// `DISTINCT` of the keys of an earlier `GROUP BY` would be dropped, even if a join has repeated them since.
+fn grouped_again(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>> {
+    match plan {
+        LogicalPlan::Distinct(Distinct::All(input)) if !input.schema().functional_dependencies().is_empty() => {
+            let grouped = Aggregate::try_new(input.clone(), expand_wildcard(input.schema(), input, None)?, Vec::new())?;
+            Ok(Some(Transformed::yes(LogicalPlan::Aggregate(grouped))))
         }
-        let has_total = matches!(below, LogicalPlan::Aggregate(aggregate)
-            if aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_))));
-        if reads_no_column && has_total { Ok(Transformed::no(plan)) } else { self.0.rewrite(plan, config) }
+        _ => Ok(None),
     }
 }
 
 /// A projection is split between a join's sides as if it gave the columns of both, unless it has one of its own.
-#[derive(Debug)]
-struct ProjectionsAboveSemiJoins;
+fn projected_semi_join(node: &Plan) -> Result<Option<Plan>> {
+    use JoinType::{Full, Inner, Left, Right};
+    let is_at_risk =
+        |kind: &JoinType, is_projected: bool| !is_projected && !matches!(kind, Inner | Left | Right | Full);
+    let all = || Some(Vec::from_iter(0..node.schema().fields().len()));
+    Ok(match (node.downcast_ref::<HashJoinExec>(), node.downcast_ref::<NestedLoopJoinExec>()) {
+        (Some(join), _) if is_at_risk(join.join_type(), join.contains_projection()) => {
+            Some(Arc::new(join.with_projection(all())?))
+        }
+        (_, Some(join)) if is_at_risk(join.join_type(), join.contains_projection()) => {
+            Some(Arc::new(join.with_projection(all())?))
+        }
+        _ => None,
+    })
+}
 
-impl PhysicalOptimizerRule for ProjectionsAboveSemiJoins {
+/// Over rows that are sorted by a key of all of its sets, an aggregate ends groups too early. A union has no order.
+fn unordered_grouping_sets(node: &Plan) -> Result<Option<Plan>> {
+    let Some(aggregate) = node.downcast_ref::<AggregateExec>() else { return Ok(None) };
+    let (keys, input) = (aggregate.group_expr(), aggregate.input());
+    let is_in_every_set = |key: usize| keys.groups().iter().all(|left_out| !left_out[key]);
+    if keys.groups().len() < 2 || !(0..keys.expr().len()).any(is_in_every_set) {
+        return Ok(None);
+    }
+    let unordered = UnionExec::try_new(vec![input.clone(), Arc::new(EmptyExec::new(input.schema()))])?;
+    node.clone().with_new_children(vec![unordered]).map(Some)
+}
+
+impl OptimizerRule for Overruled {
     fn name(&self) -> &str {
-        "ProjectionsAboveSemiJoins"
+        self.rule.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.rule.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        (self.instead)(&plan)?.map_or_else(|| self.rule.rewrite(plan, config), Ok)
+    }
+}
+
+impl PhysicalOptimizerRule for Replacing {
+    fn name(&self) -> &str {
+        self.0
     }
 
     fn schema_check(&self) -> bool {
@@ -76,21 +129,6 @@ impl PhysicalOptimizerRule for ProjectionsAboveSemiJoins {
     }
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        use JoinType::{Full, Inner, Left, Right};
-        let is_at_risk =
-            |kind: &JoinType, is_projected: bool| !is_projected && !matches!(kind, Inner | Left | Right | Full);
-        let mended = plan.transform_up(|node| {
-            let all = || Some(Vec::from_iter(0..node.schema().fields().len()));
-            Ok(match (node.downcast_ref::<HashJoinExec>(), node.downcast_ref::<NestedLoopJoinExec>()) {
-                (Some(join), _) if is_at_risk(join.join_type(), join.contains_projection()) => {
-                    Transformed::yes(Arc::new(join.with_projection(all())?) as Plan)
-                }
-                (_, Some(join)) if is_at_risk(join.join_type(), join.contains_projection()) => {
-                    Transformed::yes(Arc::new(join.with_projection(all())?) as Plan)
-                }
-                _ => Transformed::no(node),
-            })
-        });
-        Ok(mended?.data)
+        Ok(plan.transform_up(|node| Ok((self.1)(&node)?.map_or_else(|| Transformed::no(node), Transformed::yes)))?.data)
     }
 }

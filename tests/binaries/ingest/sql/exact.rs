@@ -381,6 +381,15 @@ fn a_condition_or_a_projection_stays_where_it_means_the_same() {
             "SELECT k, y FROM (SELECT 1 AS k, 2 AS x) b LEFT JOIN (SELECT 3 AS k, 4 AS y) a USING (k)",
             json!([[1, null]]),
         ),
+        (
+            "SELECT DISTINCT host FROM (SELECT host FROM t GROUP BY 1) g JOIN t USING (host) ORDER BY 1",
+            json!([["a"], ["b"]]),
+        ),
+        (
+            "SELECT count(*) FROM (SELECT a, b, count(*) FROM \
+             (SELECT value / 7 AS a, value % 2 AS b FROM range(70000) ORDER BY 1 LIMIT 70000) GROUP BY a, ROLLUP (b))",
+            json!([[30_000]]),
+        ),
         ("SELECT id FROM t WHERE n IS DISTINCT FROM -5 AND id > 1 ORDER BY id", json!([[2], [4]])),
         ("SELECT false IS NOT DISTINCT FROM false AND false, 1 IS DISTINCT FROM 0 + 1 OR true", json!([[false, true]])),
     ];
