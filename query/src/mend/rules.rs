@@ -38,6 +38,7 @@ pub(super) fn logical() -> Vec<Rule> {
         "eliminate_group_by_constant" => None,
         "push_down_filter" => Some(Arc::new(Overruled { rule, instead: filter_above_total }) as Rule),
         "replace_distinct_aggregate" => Some(Arc::new(Overruled { rule, instead: grouped_again }) as Rule),
+        "optimize_projections" => Some(Arc::new(Overruled { rule, instead: unpruned }) as Rule),
         _ => Some(rule),
     };
     Optimizer::new().rules.into_iter().filter_map(mend).collect()
@@ -74,6 +75,16 @@ fn grouped_again(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>>
         }
         _ => Ok(None),
     }
+}
+
+/// The items of a list are taken to follow from the keys that the list does, so would be dropped from a `GROUP BY`.
+fn unpruned(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>> {
+    let has_keys = |node: &LogicalPlan| !node.schema().functional_dependencies().is_empty();
+    let is_at_risk = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Aggregate(aggregate) if has_keys(&aggregate.input))
+            && node.exists(|below| Ok(matches!(below, LogicalPlan::Unnest(_)) && has_keys(below)))?)
+    };
+    Ok(plan.exists(is_at_risk)?.then(|| Transformed::no(plan.clone())))
 }
 
 /// A projection is split between a join's sides as if it gave the columns of both, unless it has one of its own.

@@ -390,6 +390,11 @@ fn a_condition_or_a_projection_stays_where_it_means_the_same() {
              (SELECT value / 7 AS a, value % 2 AS b FROM range(70000) ORDER BY 1 LIMIT 70000) GROUP BY a, ROLLUP (b))",
             json!([[30_000]]),
         ),
+        (
+            "SELECT count(*) FROM (SELECT DISTINCT host, item FROM \
+             (SELECT host, unnest(ids) AS item FROM (SELECT host, array_agg(id) AS ids FROM t GROUP BY host)))",
+            json!([[4]]),
+        ),
         ("SELECT id FROM t WHERE n IS DISTINCT FROM -5 AND id > 1 ORDER BY id", json!([[2], [4]])),
         ("SELECT false IS NOT DISTINCT FROM false AND false, 1 IS DISTINCT FROM 0 + 1 OR true", json!([[false, true]])),
     ];
