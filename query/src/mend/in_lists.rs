@@ -8,8 +8,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, case, lit};
 
-use super::Use;
 use super::scalars::is_constant;
+use super::{Use, Wrapper};
 
 /// `a = 1 OR a = 2` is made a list too, and so is `a = ANY(array)` with a constant array.
 pub(super) fn is_list(expr: &Expr) -> bool {
@@ -64,4 +64,12 @@ pub(super) fn is_at_risk(expr: &Expr, used: Use) -> bool {
 /// A `CASE` with the value of `list`.
 pub(super) fn hidden(list: Expr) -> Result<Expr> {
     case(list).when(lit(true), lit(true)).when(lit(false), lit(false)).end()
+}
+
+/// A list is taken for constants if each item gives one value for no rows, as a `CASE` of several branches does.
+pub(super) fn varying(mut expr: Expr) -> Transformed<Expr> {
+    let Expr::InList(InList { list, .. }) = &mut expr else { return Transformed::no(expr) };
+    let Some(item) = list.iter_mut().find(|item| item.any_column_refs()) else { return Transformed::no(expr) };
+    *item = Wrapper::PerRow.around(std::mem::take(item));
+    Transformed::yes(expr)
 }

@@ -146,7 +146,8 @@ pub(crate) fn guarded(filter: Expr, columns: &DFSchema) -> Result<Expr> {
 
 fn settled(expr: Expr, is_filter: bool, columns: &DFSchema) -> Result<Transformed<Expr>> {
     let zeros = |expr| zeros::in_comparison(expr, columns)?.transform_data(|expr| zeros::in_call(expr, columns));
-    expr.transform_up(zeros)?.transform_data(|expr| laziness::mend(expr, is_filter, columns))
+    let part = |expr| in_lists::varying(expr).transform_data(zeros);
+    expr.transform_up(part)?.transform_data(|expr| laziness::mend(expr, is_filter, columns))
 }
 
 fn input_columns(node: &LogicalPlan) -> DFSchemaRef {

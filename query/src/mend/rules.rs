@@ -104,14 +104,11 @@ fn projected_semi_join(node: &Plan) -> Result<Option<Plan>> {
     })
 }
 
-/// Over rows that are sorted by a key of all of its sets, an aggregate ends groups too early. A union has no order.
+/// An aggregate passes on the order and the constants of its input, which the nulls of grouping sets break.
+/// A union with no rows has neither.
 fn unordered_grouping_sets(node: &Plan) -> Result<Option<Plan>> {
-    let Some(aggregate) = node.downcast_ref::<AggregateExec>() else { return Ok(None) };
-    let (keys, input) = (aggregate.group_expr(), aggregate.input());
-    let is_in_every_set = |key: usize| keys.groups().iter().all(|left_out| !left_out[key]);
-    if keys.groups().len() < 2 || !(0..keys.expr().len()).any(is_in_every_set) {
-        return Ok(None);
-    }
+    let has_sets = |aggregate: &&AggregateExec| aggregate.group_expr().groups().len() > 1;
+    let Some(input) = node.downcast_ref().filter(has_sets).map(AggregateExec::input) else { return Ok(None) };
     let unordered = UnionExec::try_new(vec![input.clone(), Arc::new(EmptyExec::new(input.schema()))])?;
     node.clone().with_new_children(vec![unordered]).map(Some)
 }

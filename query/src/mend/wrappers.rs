@@ -17,6 +17,8 @@ pub(crate) enum Wrapper {
     NamedCast,
     /// Says that its value may be null.
     Nullable,
+    /// Gives its value once for each row, so that it is never taken for a constant.
+    PerRow,
     /// Turns each `-0.0` inside a list or a struct into `0.0`.
     PositiveZeros,
 }
@@ -25,12 +27,14 @@ pub(crate) enum Wrapper {
 struct Function(Wrapper, Signature);
 
 impl Wrapper {
-    pub(super) const ALL: [Wrapper; 3] = [Wrapper::NamedCast, Wrapper::Nullable, Wrapper::PositiveZeros];
+    pub(super) const ALL: [Wrapper; 4] =
+        [Wrapper::NamedCast, Wrapper::Nullable, Wrapper::PerRow, Wrapper::PositiveZeros];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Wrapper::NamedCast => "named_cast",
             Wrapper::Nullable => "nullable",
+            Wrapper::PerRow => "per_row",
             Wrapper::PositiveZeros => "positive_zeros",
         }
     }
@@ -81,10 +85,12 @@ impl ScalarUDFImpl for Function {
 
     fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let value = call.args.swap_remove(0);
-        if self.0 != Wrapper::PositiveZeros {
-            return Ok(value);
-        }
-        let values = value.into_array(call.number_rows)?.to_data();
-        Ok(ColumnarValue::Array(make_array(super::zeros::positive_values(values)?)))
+        Ok(ColumnarValue::Array(match self.0 {
+            Wrapper::NamedCast | Wrapper::Nullable => return Ok(value),
+            Wrapper::PerRow => value.into_array(call.number_rows)?,
+            Wrapper::PositiveZeros => {
+                make_array(super::zeros::positive_values(value.into_array(call.number_rows)?.to_data())?)
+            }
+        }))
     }
 }

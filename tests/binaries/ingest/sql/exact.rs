@@ -70,6 +70,7 @@ fn nulls_zeros_and_nanoseconds_compare_as_sql_says() {
         ("NOT (n = ANY([1])) OR NOT (n = ANY([2]))", &[1, 2, 3]),
         ("NOT array_has(range(1, 3), n) OR NOT array_has(range(5, 7), n)", &[1, 2, 3]),
         ("id = ANY([1, 2, 3]) AND id NOT IN (2) AND host = ANY(['a', 'c'])", &[1]),
+        ("id + 0 IN (CASE WHEN n < 0 THEN 3 WHEN n + 1 > 9 THEN 1 END, 7)", &[1, 3]),
         ("power(n, 0) IS NULL AND pow(n, 0) IS NULL", &[4]),
         ("log(n, 1) IS NULL AND log(n, n) IS NULL", &[4]),
         ("power(id, 2) = 9 AND power(id, NULL) IS NULL", &[3]),
@@ -394,6 +395,14 @@ fn a_condition_or_a_projection_stays_where_it_means_the_same() {
             "SELECT count(*) FROM (SELECT DISTINCT host, item FROM \
              (SELECT host, unnest(ids) AS item FROM (SELECT host, array_agg(id) AS ids FROM t GROUP BY host)))",
             json!([[4]]),
+        ),
+        (
+            "SELECT value FROM range(3) WHERE value = 1 GROUP BY ROLLUP (value) ORDER BY 1 NULLS FIRST",
+            json!([[null], [1]]),
+        ),
+        (
+            "SELECT value FROM range(3) WHERE value = 1 GROUP BY ROLLUP (value) ORDER BY 1 NULLS LAST",
+            json!([[1], [null]]),
         ),
         ("SELECT id FROM t WHERE n IS DISTINCT FROM -5 AND id > 1 ORDER BY id", json!([[2], [4]])),
         ("SELECT false IS NOT DISTINCT FROM false AND false, 1 IS DISTINCT FROM 0 + 1 OR true", json!([[false, true]])),
