@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
@@ -133,6 +134,10 @@ fn limit_before_broadcast(plan: Plan) -> Result<Plan> {
 pub(super) async fn cut(plan: Plan, config: SessionConfig, workers: &[Url]) -> Result<(Plan, SessionConfig)> {
     let (tasks, in_order) = (workers.len().max(FEWEST), workers.to_vec());
     let task_count = move |event: DesiredTaskCountEvent| {
+        // Any other leaf keeps its stage to one task, but every task can give no rows.
+        if event.plan.is::<EmptyExec>() {
+            return Some(Ok(DesiredTaskCountEventResponse::desired(1)));
+        }
         let share = event.plan.downcast_ref::<ShareExec>()?;
         Some(Ok(DesiredTaskCountEventResponse::desired(if share.reads_files() { tasks } else { 1 })))
     };
