@@ -40,7 +40,10 @@ fn a_worker_killed_mid_query_is_an_error_and_is_used_again_once_restarted() {
     let Port(freed) = victim.query;
     drop(victim);
     let error = refused(running.join().unwrap(), 500);
-    assert!(!error.to_string().contains("127.0.0.1") && lake.process.log().contains(&format!(":{freed}/ failed")));
+    assert!(!error.to_string().contains("127.0.0.1"), "{error}");
+    // The survivor reads from the victim too, and may be the first to miss it.
+    let logs = || lake.process.log() + &survivor.process.log();
+    eventually("a log names the victim", || logs().contains(&format!(":{freed}/ failed")));
     await_idle(std::slice::from_ref(&survivor));
     refused(port.spread(SUM), 500);
     assert_eq!(port.post_sql("", json!({"query": SUM})).ok()["rows"], sum_to(3000));
