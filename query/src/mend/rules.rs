@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::NullEquality;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{expand_wildcard, split_conjunction};
@@ -39,6 +40,8 @@ pub(super) fn logical() -> Vec<Rule> {
         "push_down_filter" => Some(Arc::new(Overruled { rule, instead: filter_above_total }) as Rule),
         "replace_distinct_aggregate" => Some(Arc::new(Overruled { rule, instead: grouped_again }) as Rule),
         "optimize_projections" => Some(Arc::new(Overruled { rule, instead: unpruned }) as Rule),
+        "extract_equijoin_predicate" => Some(Arc::new(Overruled { rule, instead: no_more_keys }) as Rule),
+        "eliminate_cross_join" => Some(Arc::new(Overruled { rule, instead: joins_as_written }) as Rule),
         _ => Some(rule),
     };
     Optimizer::new().rules.into_iter().filter_map(mend).collect()
@@ -75,6 +78,27 @@ fn grouped_again(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>>
         }
         _ => Ok(None),
     }
+}
+
+/// The type of a join whose keys match nulls, as those of `IS NOT DISTINCT FROM` do.
+fn null_matching(plan: &LogicalPlan) -> Option<JoinType> {
+    let LogicalPlan::Join(join) = plan else { return None };
+    (join.null_equality == NullEquality::NullEqualsNull).then_some(join.join_type)
+}
+
+/// An `=` that became one more key of such a join would match nulls too.
+fn no_more_keys(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>> {
+    Ok(null_matching(plan).map(|_| Transformed::no(plan.clone())))
+}
+
+/// Inner joins are rebuilt with the topmost one's way with nulls.
+fn joins_as_written(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPlan>>> {
+    let mut is_at_risk = false;
+    plan.apply_with_subqueries(|node| {
+        is_at_risk |= null_matching(node) == Some(JoinType::Inner);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(is_at_risk.then(|| Transformed::no(plan.clone())))
 }
 
 /// The items of a list are taken to follow from the keys that the list does, so would be dropped from a `GROUP BY`.

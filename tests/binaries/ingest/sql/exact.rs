@@ -409,3 +409,17 @@ fn a_condition_or_a_projection_stays_where_it_means_the_same() {
     ];
     assert_answers(&lake, &cases);
 }
+
+#[test]
+fn only_the_keys_of_is_not_distinct_from_match_nulls() {
+    let scratch = scratch_with(&[]);
+    let lake = with_numbers(&scratch);
+    for (joins, rows) in [
+        ("JOIN t b ON a.id IS NOT DISTINCT FROM b.id WHERE a.n = b.n", 3),
+        ("LEFT JOIN t b ON a.id IS NOT DISTINCT FROM b.id WHERE a.n = b.n", 3),
+        ("JOIN t b ON a.n IS NOT DISTINCT FROM b.n JOIN t c ON c.id = b.id", 6),
+        ("JOIN t b ON a.n = b.n JOIN t c ON c.id IS NOT DISTINCT FROM b.id", 5),
+    ] {
+        assert_eq!(lake.sql(&format!("SELECT count(*) FROM t a {joins}")), json!([[rows]]), "{joins}");
+    }
+}
