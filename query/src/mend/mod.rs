@@ -150,6 +150,12 @@ fn settled(expr: Expr, is_filter: bool, columns: &DFSchema) -> Result<Transforme
     expr.transform_up(part)?.transform_data(|expr| laziness::mend(expr, is_filter, columns))
 }
 
+/// Whether it is an aggregate with no plain key, which can give a row for no rows.
+fn may_total_no_rows(node: &LogicalPlan) -> bool {
+    let LogicalPlan::Aggregate(aggregate) = node else { return false };
+    aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_)))
+}
+
 fn input_columns(node: &LogicalPlan) -> DFSchemaRef {
     match &node.inputs()[..] {
         [only] => only.schema().clone(),

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{expand_wildcard, split_conjunction};
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Distinct, JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -16,6 +16,8 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::union::UnionExec;
+
+use super::may_total_no_rows;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -64,9 +66,7 @@ fn filter_above_total(plan: &LogicalPlan) -> Result<Option<Transformed<LogicalPl
         reads_no_column |= split_conjunction(&filter.predicate).iter().any(|term| !term.any_column_refs());
         below = &filter.input;
     }
-    let has_total = matches!(below, LogicalPlan::Aggregate(aggregate)
-        if aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_))));
-    Ok((reads_no_column && has_total).then(|| Transformed::no(plan.clone())))
+    Ok((reads_no_column && may_total_no_rows(below)).then(|| Transformed::no(plan.clone())))
 }
 
 /// `DISTINCT` of the keys of an earlier `GROUP BY` would be dropped, even if a join has repeated them since.

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Operator, SkipType, Subquery, cast, lit, scalar_subquery,
 };
 
-use super::Use;
+use super::{Use, may_total_no_rows};
 
 /// Refuses a scalar subquery whose join would lose its `HAVING`.
 pub(super) fn check_having(subquery: &Subquery) -> Result<()> {
@@ -36,10 +36,7 @@ pub(super) fn check_correlation(subquery: &Subquery) -> Result<()> {
     let is_lost = |node: &LogicalPlan| {
         let is_at_risk = match node {
             LogicalPlan::Limit(limit) => !matches!(limit.get_skip_type()?, SkipType::Literal(0)),
-            LogicalPlan::Aggregate(aggregate) => {
-                aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_)))
-            }
-            _ => false,
+            other => may_total_no_rows(other),
         };
         Ok(is_at_risk && !node.all_out_ref_exprs().is_empty())
     };
